@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+# docs/using.md describes the targets and the variables.
+
+PYTHON ?= python3
+HARNESS := demo shell sweep bench tree export
+
+.PHONY: help $(HARNESS) test test-full lint python
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo       build a patched kernel and fire the LKDTM refcount triggers'
+	@echo 'make shell      boot that kernel to a prompt'
+	@echo 'make sweep      run the lockref workload over several retry bounds'
+	@echo 'make bench      count instructions and bytes, stock against patched'
+	@echo 'make tree       check out the series as commits, in linux/'
+	@echo 'make export     write those commits back to patches/'
+	@echo 'make test       run the tests; test-full adds the slow ones'
+	@echo 'make lint       run ruff, mypy and shellcheck'
+
+$(HARNESS): python
+	@$(PYTHON) -m harness $@
+
+test test-full lint: python
+	@$(PYTHON) -m tests.run $@
+
+# The harness installs everything else that is missing.
+python:
+	@if ! command -v $(PYTHON) >/dev/null && command -v apt-get >/dev/null; then \
+		echo '==> installing missing packages: python3'; \
+		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+		$$sudo apt-get -qq update; $$sudo apt-get -qq install -y python3 >/dev/null; \
+	fi
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \
+		{ echo 'error: missing: Python 3.10 or later' >&2; exit 1; }

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Probe, from user space, the parts of the kernel next to the series.
+ */
+#include <err.h>
+#include <fcntl.h>
+#include <linux/prctl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#ifdef __aarch64__
+static void trapped(int signal, siginfo_t *info, void *context)
+{
+	dprintf(1, "signal %d code %d\n", signal, info->si_code);
+	_exit(0);
+}
+
+static int take_brk(void)
+{
+	struct sigaction action = { .sa_sigaction = trapped, .sa_flags = SA_SIGINFO };
+
+	sigaction(SIGTRAP, &action, NULL);
+	asm volatile("brk #0x2420");
+	return 1;
+}
+
+/* A macro, because a function may not return across a change of its key. */
+#define raw_prctl(option, a, b) ({						\
+	register long x0 asm("x0") = (option), x1 asm("x1") = (a);		\
+	register long x2 asm("x2") = (b), x3 asm("x3") = 0, x4 asm("x4") = 0;	\
+	register long x8 asm("x8") = SYS_prctl;					\
+										\
+	asm volatile("svc #0" : "+r" (x0)					\
+		     : "r" (x1), "r" (x2), "r" (x3), "r" (x4), "r" (x8));	\
+	x0;									\
+})
+
+/* A signature can be zero by chance, but not sixteen times. */
+static int key_signs(void)
+{
+	int changed = 0;
+
+	for (long modifier = 0; modifier < 16; modifier++) {
+		long pointer = 0x1000;
+
+		asm volatile(".arch armv8.3-a\npacia %0, %1" : "+r" (pointer) : "r" (modifier));
+		changed |= pointer != 0x1000;
+	}
+	return changed;
+}
+
+static int switch_key(void)
+{
+	int listed[2], signs[2];
+
+	for (int on = 0; on < 2; on++) {
+		if (raw_prctl(PR_PAC_SET_ENABLED_KEYS, PR_PAC_APIAKEY, on * PR_PAC_APIAKEY))
+			errx(1, "PR_PAC_SET_ENABLED_KEYS failed");
+		listed[on] = raw_prctl(PR_PAC_GET_ENABLED_KEYS, 0, 0) & PR_PAC_APIAKEY;
+		signs[on] = key_signs();
+	}
+	printf("off: listed %d signs %d; on: listed %d signs %d\n",
+	       listed[0], signs[0], listed[1], signs[1]);
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc == 2 && !strcmp(argv[1], "brk"))
+		return take_brk();
+	if (argc == 2 && !strcmp(argv[1], "pac"))
+		return switch_key();
+	errx(2, "usage: neighbours brk|pac");
+}
+#else
+#define MSR_LSTAR	0xc0000082
+
+/* Print where the CPU goes on a system call. */
+int main(void)
+{
+	unsigned long entry;
+
+	if (pread(open("/dev/cpu/0/msr", O_RDONLY), &entry, sizeof(entry), MSR_LSTAR) < 0)
+		err(1, "MSR_LSTAR");
+	printf("%016lx\n", entry);
+	return 0;
+}
+#endif

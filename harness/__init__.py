@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Fetch, patch, build and boot a kernel for the series in patches/."""

@@ -1,0 +1,135 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Configure and build kernels, and modules for them."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import host, source
+from .host import ROOT, Arg, Error, run, say
+
+# Equal sources give equal images.
+BUILD_ENV = {
+    "KBUILD_BUILD_TIMESTAMP": "2000-01-01",
+    "KBUILD_BUILD_VERSION": "1",
+    "KBUILD_BUILD_USER": "build",
+    "KBUILD_BUILD_HOST": "localhost",
+}
+
+
+def options(config: str) -> dict[str, str]:
+    """Parse a .config or a fragment. Later lines win."""
+    lines = re.findall(r"(?m)^(?:(CONFIG_\w+)=(.*?)|# (CONFIG_\w+) is not set)\s*$", config)
+    return {name or unset: value or "n" for name, value, unset in lines}
+
+
+def check_options(wanted: Mapping[str, str], got: Mapping[str, str]) -> None:
+    dropped = [f"{k}={v} (it is {got.get(k, 'n')})" for k, v in wanted.items() if got.get(k, "n") != v]
+    if dropped:
+        raise Error(f"Kconfig dropped {', '.join(dropped)}: a dependency or the compiler rules it out")
+
+
+def drop_unfinished(folder: Path) -> None:
+    """Delete what a killed build was writing. Kbuild saves a command after it ends."""
+    for record in folder.rglob(".*.cmd"):
+        target = record.with_name(record.name[1:-4])
+        if target.is_file() and target.stat().st_mtime_ns > record.stat().st_mtime_ns:
+            target.unlink()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """tinyconfig plus fragments from configs/, built in a folder of its own."""
+
+    name: str
+    fragments: tuple[str, ...]
+    patched: bool = True
+    clang: bool = False
+    arch: str = "arm64"
+
+    @property
+    def src(self) -> Path:
+        return source.tree(self.patched)
+
+    @property
+    def out(self) -> Path:
+        return host.cache() / source.base() / "build" / self.name
+
+    @property
+    def cross(self) -> str:
+        return "aarch64-linux-gnu-" if self.arch == "arm64" else "x86_64-linux-gnu-"
+
+    @property
+    def image(self) -> Path:
+        return self.out / ("arch/arm64/boot/Image" if self.arch == "arm64" else "arch/x86/boot/bzImage")
+
+    @property
+    def config(self) -> dict[str, str]:
+        return options((self.out / ".config").read_text())
+
+    def has(self, option: str) -> bool:
+        return self.config.get(f"CONFIG_{option}", "n") != "n"
+
+    def make(self, *args: Arg, log: str = "make") -> str:
+        """Run Kbuild and return what it printed."""
+        path = self.out / f"{log}.log"
+        jobs = host.setting("JOBS", str(len(os.sched_getaffinity(0))))
+        tools = "LLVM=-19" if self.clang else f"CROSS_COMPILE={self.cross}"
+        command = ("make", f"-j{jobs}", f"O={self.out}", f"ARCH={self.arch}", tools, *args)
+        host.run_long(f"{self.name}: {log}", path, *command, cwd=self.src, env=BUILD_ENV)
+        return path.read_text(errors="replace")
+
+    def configure(self) -> None:
+        host.need(*host.BASIC)
+        if self.clang:
+            host.need("clang-19", "ld.lld-19", "llvm-ar-19")
+        if self.arch != "arm64":
+            host.need(f"{self.cross}gcc", "gelf.h", "qemu-system-x86_64")
+        if re.search(r"[\s:]", str(self.out)):
+            raise Error(f"Kbuild cannot build under '{host.cache()}'; set CACHE= to a plainer path")
+        files = [ROOT / "configs" / f"{name}.config" for name in self.fragments]
+        text = "\n".join(file.read_text() for file in files)
+        content = source.content(source.patched() if self.patched else source.stock())
+        compiler = run("clang-19" if self.clang else f"{self.cross}gcc", "--version")
+        inputs = hashlib.sha256((text + content + compiler).encode()).hexdigest()
+        stamp = self.out / "configured"
+        if not stamp.exists() or stamp.read_text() != inputs:
+            stamp.unlink(missing_ok=True)
+            self.make("tinyconfig", log="configure")
+            merge = self.src / "scripts/kconfig/merge_config.sh"
+            run(merge, "-m", ".config", *files, cwd=self.out)
+            self.make("olddefconfig", log="configure")
+            stamp.write_text(inputs)
+        check_options(options(text), self.config)
+
+
+@functools.cache
+def build(kernel: Kernel) -> Kernel:
+    kernel.configure()
+    say(f"building kernel '{kernel.name}' in {kernel.out}")
+    busy = kernel.out / "building"
+    if busy.exists():
+        drop_unfinished(kernel.out)
+    busy.touch()
+    kernel.make(kernel.image.name, "modules", log="build")
+    busy.unlink()
+    return kernel
+
+
+def modules(kernel: Kernel, name: str, files: Mapping[str, bytes]) -> list[Path]:
+    """Build external modules from a Kbuild file and its sources."""
+    folder = build(kernel).out / "external" / name
+    for file, data in files.items():
+        host.write_if_changed(folder / file, data)
+    kernel.make(f"M={folder}", "modules", log=name)
+    return sorted(folder.glob("*.ko"))
+
+
+def guest_modules(kernel: Kernel, name: str) -> list[Path]:
+    """Build the modules in guest/<name>/."""
+    files = (ROOT / "guest" / name).iterdir()
+    return modules(kernel, name, {file.name: file.read_bytes() for file in files})

@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What a user runs on the demo kernel: the LKDTM table, a shell and the lockref sweep."""
+
+import shlex
+import subprocess
+
+from . import judge
+from .busybox import busybox
+from .guest import CPUS, Guest, program
+from .host import Error, say, setting
+from .kernels import DEMO
+from .table import table
+
+SAMPLE = "REFCOUNT_INC_ZERO"
+WELCOME = """
+debugfs is mounted. Try:
+  echo REFCOUNT_INC_ZERO > /sys/kernel/debug/provoke-crash/DIRECT
+  echo 1 > /sys/kernel/debug/clear_warn_once
+Leave with exit, or Ctrl-A X."""
+
+
+def chosen_cpu() -> str:
+    name = setting("CPU", CPUS["LSE"])
+    if name not in CPUS.values():
+        raise Error(f"CPU={name} is not one of {', '.join(CPUS.values())}")
+    return name
+
+
+def demo() -> None:
+    # Whatever is missing should come up before the build, not after it.
+    DEMO.configure()
+    busybox(DEMO)
+    logs = {}
+    for path, cpu in CPUS.items():
+        logs[path] = Guest(DEMO, cpu, "lkdtm", "fire_all", timeout=120).run()
+        say(f"fired the triggers on {cpu}")
+    verdicts = [(path, v) for path, log in logs.items() for v in judge.judge(log, path)]
+    rows = [
+        (v.trigger, path, v.count, " + ".join(w.split(";")[0] for w in v.warnings) or "none")
+        + (f"FAIL: {v.problem}" if v.problem else "pass",)
+        for path, v in verdicts
+    ]
+    print(table(("trigger", "CPU path", "final count", "warning", "verdict"), rows))
+    for log in logs.values():
+        log.check_complete()
+    print(f"\nThe report of {SAMPLE}:\n\n{logs['LSE'].step(SAMPLE)}")
+    print("Logs:", *(log.where for log in logs.values()), sep="\n  ")
+    failed = sum(bool(v.problem) for _, v in verdicts)
+    print(f"\n{len(verdicts) - failed} passed, {failed} failed")
+    if failed:
+        raise Error("not every bug was caught as it should be")
+
+
+def shell() -> None:
+    script = f"echo '{WELCOME}'; setsid cttyhack sh"
+    files = [program(DEMO, "lockref-sweep")]
+    guest = Guest(DEMO, chosen_cpu(), "shell", script, files)
+    if subprocess.run([*guest.command(), "-serial", "mon:stdio"], check=False).returncode:
+        raise Error("QEMU failed")
+
+
+def sweep() -> None:
+    script = f"step sweep /lockref-sweep {shlex.join(setting('SWEEP').split())}"
+    files = [program(DEMO, "lockref-sweep")]
+    log = Guest(DEMO, chosen_cpu(), "sweep", script, files, timeout=3600).run()
+    print(log.check_complete().step("sweep"))
+    print("These rates are emulated and say nothing about hardware.")

@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Boot a kernel in QEMU and run a shell script in it."""
+
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import host
+from .build import Kernel, build
+from .busybox import busybox
+from .host import ROOT, Arg, Error, run
+from .log import Log
+
+# Only the CPU model chooses between the two kinds of atomics.
+CPUS = {"LSE": "neoverse-n1", "LL/SC": "cortex-a57"}
+MULTI_THREADED = ("-accel", "tcg,thread=multi")
+# One instruction per nanosecond, and nothing from the host that could vary.
+COUNTED = ("-icount", "shift=0,sleep=off", "-rtc", "base=2000-01-01,clock=vm", "-seed", "1")
+
+
+def program(kernel: Kernel, name: str) -> Path:
+    """Build guest/<name>.c for a kernel's architecture."""
+    source, binary = ROOT / "guest" / f"{name}.c", build(kernel).out / "programs" / name
+    binary.parent.mkdir(exist_ok=True)
+    run(f"{kernel.cross}gcc", "-static", "-O2", "-Wall", "-Werror", "-o", binary, source)
+    return binary
+
+
+@dataclass(frozen=True)
+class Guest:
+    """The script runs at the end of guest/init, with the files in its folder, /."""
+
+    kernel: Kernel
+    cpu: str
+    name: str
+    script: str
+    files: Sequence[Path] = ()
+    append: str = "kunit.enable=0"
+    smp: int = 4
+    accel: Sequence[str] = MULTI_THREADED
+    timeout: float = 300
+
+    @property
+    def log_path(self) -> Path:
+        return self.kernel.out / "logs" / f"{self.name}-{self.cpu.split(',')[0]}.log"
+
+    def initramfs(self) -> Path:
+        folder = self.log_path.with_suffix("")
+        host.write_if_changed(folder / "script", f"{self.script}\n".encode())
+        files = {"init": ROOT / "guest/init", "script": folder / "script"}
+        files |= {"bin/busybox": busybox(self.kernel), "bin/comm": ROOT / "guest/comm"}
+        files |= {file.name: file for file in self.files}
+        lines = [f"dir /{name} 755 0 0" for name in ("bin", "dev", "proc", "sys", "tmp")]
+        lines.append("nod /dev/console 600 0 0 c 5 1")
+        # gen_init_cpio cannot take a path with spaces, but can take a link to one.
+        for number, (name, file) in enumerate(files.items()):
+            (folder / str(number)).unlink(missing_ok=True)
+            (folder / str(number)).symlink_to(file)
+            lines.append(f"file /{name} {number} 755 0 0")
+        (folder / "list").write_text("\n".join([*lines, ""]))
+        with (folder / "cpio").open("wb") as cpio:
+            pack = [str(self.kernel.out / "usr/gen_init_cpio"), "-t", "0", "list"]
+            subprocess.run(pack, cwd=folder, stdout=cpio, check=True)
+        return folder / "cpio"
+
+    def command(self) -> list[Arg]:
+        arm64 = build(self.kernel).arch == "arm64"
+        machine = "virt,gic-version=max" if arm64 else "q35"
+        console = "ttyAMA0" if arm64 else "ttyS0"
+        append = f"console={console} panic=-1 printk.devkmsg=on log_buf_len=4M {self.append}"
+        return [
+            *("qemu-system-aarch64" if arm64 else "qemu-system-x86_64", "-machine", machine),
+            *("-cpu", self.cpu, "-smp", str(self.smp), "-m", "512", *self.accel),
+            *("-nodefaults", "-display", "none", "-no-reboot", "-append", append),
+            *("-kernel", self.kernel.image, "-initrd", self.initramfs()),
+        ]
+
+    def read_log(self) -> Log:
+        # Line ends become LF here.
+        return Log(self.log_path.read_text(errors="replace"), str(self.log_path))
+
+    def run(self) -> Log:
+        """Return the log of a guest that stopped by itself, if only by crashing."""
+        title = f"{self.name} on {self.cpu}"
+        command = (*self.command(), "-serial", "stdio")
+        try:
+            host.run_long(title, self.log_path, *command, timeout=self.timeout)
+        except TimeoutError as error:
+            raise Error(f"the guest hung in {self.read_log().last_step()}: {error}") from error
+        return self.read_log()

@@ -1,0 +1,205 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The machine that the harness runs on: settings, commands and packages."""
+
+import contextlib
+import fcntl
+import functools
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO
+
+ROOT = Path(__file__).resolve().parent.parent
+Arg = str | Path
+
+
+class Error(Exception):
+    """A failure whose message tells the user the cause."""
+
+
+def setting(name: str, default: str = "") -> str:
+    """Return a make variable, which make passes on in the environment."""
+    return os.environ.get(name) or default
+
+
+def path_setting(name: str, default: Path) -> Path:
+    return Path(setting(name, str(default))).expanduser().absolute()
+
+
+def say(message: str) -> None:
+    print(f"==> {message}", file=sys.stderr, flush=True)
+
+
+def cache() -> Path:
+    home = path_setting("XDG_CACHE_HOME", Path.home() / ".cache")
+    path = path_setting("CACHE", home / "arm64-fast-refcount")
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+@functools.cache
+def lock_cache() -> IO[str]:
+    """Hold the cache until this process ends: its trees are updated in place."""
+    lock = (cache() / "lock").open("w")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        say(f"waiting for another run to finish with {cache()}")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    return lock
+
+
+def environment(extra: Mapping[str, str] | None) -> dict[str, str]:
+    """Keep the caller's make, Kbuild and git state away from our commands."""
+    ambient = ("MAKE", "MFLAGS", "KBUILD_", "KCONFIG_", "GIT_")
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(ambient)}
+    for name in ("ARCH", "CROSS_COMPILE", "LLVM", "CC", "LOCALVERSION"):
+        kept.pop(name, None)
+    return {**kept, "LC_ALL": "C", **(extra or {})}
+
+
+def run(*command: Arg, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+    """Return a command's output, or raise Error with the end of what it said."""
+    result = subprocess.run(
+        command,
+        cwd=cwd,
+        env=environment(env),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if result.returncode:
+        words = shlex.join(map(str, command))[:200]
+        raise Error(f"{words} failed:\n{(result.stdout + result.stderr)[-3000:].rstrip()}")
+    return result.stdout
+
+
+def run_long(
+    title: str,
+    log: Path,
+    *command: Arg,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+) -> None:
+    """Run a command into a log, showing progress. Raise TimeoutError if it hangs."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    start = shown = time.monotonic()
+    with log.open("wb") as out:
+        child = subprocess.Popen(
+            command, cwd=cwd, env=environment(env), stdin=subprocess.DEVNULL, stdout=out, stderr=out
+        )
+    try:
+        while child.poll() is None:
+            time.sleep(0.05)
+            now = time.monotonic()
+            if timeout and now - start > timeout:
+                raise TimeoutError(f"{title}: no end after {timeout:.0f} s; see {log}")
+            if now - shown > 20:
+                shown = now
+                lines = log.read_text(errors="replace").splitlines() or [""]
+                say(f"{title}: {now - start:.0f} s, {len(lines)} lines: {lines[-1].strip()[:60]}")
+    finally:
+        child.terminate()
+        child.wait()
+    if child.returncode:
+        tail = "\n".join(log.read_text(errors="replace").splitlines()[-25:])
+        raise Error(f"{title} failed; the end of {log}:\n{tail}")
+
+
+@contextlib.contextmanager
+def scratch(name: str) -> Iterator[Path]:
+    """Lend an empty folder in the cache, from which results can be renamed into place."""
+    path = cache() / "tmp" / name
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir(parents=True)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def write_if_changed(path: Path, data: bytes) -> None:
+    """Leave the time stamp alone where make need not act."""
+    if not path.exists() or path.read_bytes() != data:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+
+
+def native_arm64() -> bool:
+    return platform.machine() == "aarch64"
+
+
+def distributions() -> set[str]:
+    """Return this distribution's name and those it derives from."""
+    try:
+        release = platform.freedesktop_os_release()
+    except OSError:
+        return set()
+    return {release["ID"], *release.get("ID_LIKE", "").split()}
+
+
+# A program, and the Debian or Ubuntu package that has it.
+PACKAGES = {
+    "aarch64-linux-gnu-gcc": "gcc" if native_arm64() else "gcc-aarch64-linux-gnu",
+    "x86_64-linux-gnu-gcc": "gcc-x86-64-linux-gnu" if native_arm64() else "gcc",
+    "qemu-system-aarch64": "qemu-system-arm",
+    "qemu-system-x86_64": "qemu-system-x86",
+    "ld.lld-19": "lld-19",
+    "llvm-ar-19": "llvm-19",
+    "sphinx-build": "python3-sphinx",
+    "xz": "xz-utils",
+}
+# A header, the compiler that has to find it, and its package.
+HEADERS = {
+    "stdio.h": ("gcc", "libc6-dev"),
+    "gelf.h": ("gcc", "libelf-dev"),
+    "sched.h": ("aarch64-linux-gnu-gcc", "libc6-dev-arm64-cross"),
+}
+BASIC = (
+    *("git", "make", "gcc", "flex", "bison", "bc", "perl", "xz", "bzip2", "stdio.h", "sched.h"),
+    *("aarch64-linux-gnu-gcc", "qemu-system-aarch64"),
+)
+
+
+def present(name: str) -> bool:
+    if name not in HEADERS:
+        return shutil.which(name) is not None
+    try:
+        run(HEADERS[name][0], "-E", "-include", name, "-xc", os.devnull)
+    except (Error, OSError):
+        return False
+    return True
+
+
+def install(*packages: str) -> None:
+    names = " ".join(packages)
+    if "debian" not in distributions():
+        raise Error(f"please install what Debian calls: {names}")
+    if os.geteuid() and not shutil.which("sudo"):
+        raise Error(f"please run as root: apt-get install {names}")
+    say(f"installing missing packages: {names}")
+    sudo = ["sudo"] if os.geteuid() else []
+    apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    # One broken third-party source fails the update but not the install.
+    subprocess.run([*apt, "update"], check=False)
+    command = [*apt, "install", "-y", "--no-install-recommends", *packages]
+    if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
+        raise Error(f"apt-get could not install: {names}")
+
+
+@functools.cache
+def need(*names: str) -> None:
+    """Make sure of these programs and headers, installing them where we can."""
+    missing = [name for name in names if not present(name)]
+    if missing:
+        say(f"missing: {', '.join(missing)}")
+        install(*sorted({HEADERS[n][1] if n in HEADERS else PACKAGES.get(n, n) for n in missing}))

@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The kernel git tree in which the series is edited, and its export to patches/.
+
+The tree's git config records the patches and the commit of the last exchange.
+Each direction refuses to overwrite what has changed on the other side since.
+"""
+
+import hashlib
+import re
+import shutil
+from pathlib import Path
+
+from . import source
+from .host import Error, say, scratch, write_if_changed
+from .source import git
+
+# Everything that a setting could otherwise change, spelled out.
+FORMAT = (
+    *("-c", "diff.noprefix=false", "-c", "diff.suppressBlankEmpty=false", "format-patch", "-q"),
+    *("--zero-commit", "--no-signature", "--no-signoff", "--no-thread", "--no-base", "--no-notes"),
+    *("--no-numbered", "--subject-prefix=PATCH", "--suffix=.patch", "--filename-max-length=64"),
+    *("--no-cover-letter", "--no-add-header", "--no-renames", "--abbrev=12", "--unified=3"),
+    *("--stat=72", "--summary", "--diff-algorithm=histogram", "--inter-hunk-context=0", "-O/dev/null"),
+)
+RANGE = "refs/tags/base..HEAD"
+
+
+def digest(folder: Path) -> str:
+    files = sorted(folder.glob("*.patch"))
+    return hashlib.sha256(b"".join(f.name.encode() + f.read_bytes() for f in files)).hexdigest()
+
+
+def remember(tree: Path, folder: Path) -> None:
+    git(tree, "config", "series.patches", digest(folder))
+    git(tree, "config", "series.commit", git(tree, "rev-parse", "HEAD"))
+
+
+def last_exchange(tree: Path) -> tuple[str, str]:
+    """Return the patches' digest and the commit, from a tree that is at rest."""
+    if not (tree / ".git").is_dir() or not git(tree, "config", "--default=", "series.commit"):
+        raise Error(f"{tree} was not made by 'make tree'; run that, or name another with TREE=")
+    if any((tree / ".git" / name).exists() for name in ("rebase-merge", "rebase-apply")):
+        raise Error(f"{tree} is in the middle of a rebase or git am; finish or abort it")
+    if changes := git(tree, "status", "--porcelain", "--untracked-files=normal"):
+        raise Error(f"{tree} has uncommitted changes; commit or remove them:\n{changes}")
+    return git(tree, "config", "series.patches"), git(tree, "config", "series.commit")
+
+
+def create(tree: Path, folder: Path) -> None:
+    """Make the tree, or bring it up to date with the patches."""
+    if tree.exists():
+        patches, commit = last_exchange(tree)
+        if git(tree, "rev-parse", "HEAD") != commit:
+            raise Error(f"{tree} has commits that are not exported; run 'make export' first")
+        if patches == digest(folder):
+            say(f"{tree} is up to date")
+            return
+    head = source.apply(source.patches(folder))
+    # A new tree gets its name only once it is whole.
+    work = tree if tree.exists() else tree.with_name(f".{tree.name}.partial")
+    if work != tree:
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir(parents=True)
+        git(work, "init", "-q", "--initial-branch=series")
+    say(f"checking out the series in {tree}")
+    git(source.store(), "update-ref", "refs/heads/series", head)
+    git(work, "fetch", "-q", "--no-tags", source.store(), "series")
+    git(work, "reset", "-q", "--hard", head)
+    git(work, "tag", "--force", "base", source.stock())
+    remember(work, folder)
+    work.rename(tree)
+
+
+def refresh_cover_letter(tree: Path, letter: Path) -> None:
+    """Keep the prose, and rewrite the patch count and the summary after it."""
+    subjects = git(tree, "log", "--reverse", "--format=  %s", RANGE)
+    stat = git(tree, "diff", "--stat=72", "--no-renames", "--no-color", RANGE)
+    prose = re.split(r"(?m)^Patches \(\d+\):$", letter.read_text())[0].rstrip()
+    count = len(subjects.splitlines())
+    prose = re.sub(r"(?m)^(Subject: .*PATCH 0+/)\d+", rf"\g<1>{count}", prose)
+    write_if_changed(letter, f"{prose}\n\nPatches ({count}):\n{subjects}\n\n{stat}\n".encode())
+
+
+def export(tree: Path, folder: Path) -> None:
+    patches, _ = last_exchange(tree)
+    if git(tree, "rev-list", "--merges", RANGE) or not git(tree, "rev-list", RANGE):
+        raise Error(f"{tree} must have a straight line of commits on top of its tag 'base'")
+    source.store()
+    with scratch("export") as work:
+        git(tree, *FORMAT, "-o", work, RANGE)
+        names = sorted(file.name for file in work.iterdir())
+        if len(names) != len(git(tree, "rev-list", RANGE).split()):
+            raise Error(f"{tree} has an empty commit, which a patch cannot hold")
+        if digest(folder) not in (patches, digest(work)):
+            raise Error(
+                f"{folder} has changed since {tree} was made from it; make a second tree "
+                "with 'make tree TREE=...' and cherry-pick your commits into that"
+            )
+        for name in names:
+            write_if_changed(folder / name, (work / name).read_bytes())
+    for file in folder.glob("*.patch"):
+        if file.name not in names:
+            file.unlink()
+    version = source.version_of(git(tree, "show", "refs/tags/base:Makefile"))
+    listing = "\n".join([f"# Exported from Linux {version}", *names, ""])
+    write_if_changed(folder / "series", listing.encode())
+    refresh_cover_letter(tree, folder / "cover-letter.txt")
+    remember(tree, folder)
+    say(f"exported {len(names)} patches to {folder}")

@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Run 'make test', 'make test-full' or 'make lint', and end with a count."""
+
+import hashlib
+import signal
+import sys
+import unittest
+
+from harness import host, source
+from harness.host import ROOT
+
+
+def flatten(suite):
+    for test in suite:
+        yield from flatten(test) if isinstance(test, unittest.TestSuite) else [test]
+
+
+def passes_folder():
+    """Name the place that remembers slow passes after everything that they depend on."""
+    digest = hashlib.sha256(source.content(source.patched()).encode())
+    for folder in ("configs", "guest", "harness", "tests"):
+        for path in sorted((ROOT / folder).rglob("*")):
+            if path.is_file() and "__pycache__" not in path.parts:
+                digest.update(path.read_bytes())
+    folder = host.cache() / source.base() / "passed" / digest.hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def main(target):
+    loader = unittest.TestLoader()
+    pattern = "lint.py" if target == "lint" else "test_*.py"
+    found = flatten(loader.discover(str(ROOT / "tests"), pattern, str(ROOT)))
+    slow, quick = [], []
+    for test in found:
+        (slow if test.id().startswith("tests.full.") else quick).append(test)
+    tests = quick + slow * (target == "test-full")
+    if only := host.setting("ONLY").split():
+        tests = [test for test in tests if any(word in test.id() for word in only)]
+    if loader.errors or not tests:
+        return "\n".join(loader.errors) or f"error: no test of 'make {target}' matches ONLY={only}"
+
+    failed = 0
+    passes = passes_folder() if any(test in slow for test in tests) else None
+    for test in tests:
+        stamp = passes / test.id() if test in slow else None
+        if stamp and stamp.exists() and not only:
+            print(f"ok    {test.id()} (in an earlier run)", flush=True)
+            continue
+        result = unittest.TestResult()
+        test.run(result)
+        problems = result.errors + result.failures + result.skipped
+        print(f"{'FAIL' if problems else 'ok':5} {test.id()}", flush=True)
+        for case, text in problems:
+            print(f"{case}\n{text}", flush=True)
+        failed += bool(problems)
+        if stamp:
+            stamp.unlink(missing_ok=True) if problems else stamp.touch()
+    print(f"{len(tests) - failed} passed, {failed} failed")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main(sys.argv[1]))
+    except host.Error as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("interrupted; run the command again to carry on")

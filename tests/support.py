@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What several tests need."""
+
+import contextlib
+import functools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from unittest import mock
+
+from harness import host, judge, source
+from harness.build import build, guest_modules
+from harness.guest import CPUS, Guest
+
+SUITES = ("refcount_kunit", "refcount_race_kunit", "lockref_kunit", "lockref_bound_kunit")
+# Anything of this kind during the suites is a failure, even if they all say ok.
+SPLAT = re.compile(r"(?m)^.*(?:WARNING: |BUG: |INFO: |detected stall).*")
+
+
+def on_both_paths(test):
+    """Run a test method once for each kind of atomics."""
+
+    @functools.wraps(test)
+    def both(self):
+        for path in CPUS:
+            with self.subTest(path):
+                test(self, path)
+
+    return both
+
+
+def boot(kernel, path, name, script, *files, **options):
+    """Return the whole log of a guest that ran the implementation and atomics asked for."""
+    log = Guest(kernel, CPUS[path], name, script, files, **options).run().check_complete()
+    judge.check_implementation(log, path, kernel.has("ARM64_FAST_REFCOUNT"))
+    return log
+
+
+def probe(kernel):
+    return guest_modules(kernel, "probe")[0]
+
+
+def suites_guest(kernel, cpu, script="", append=""):
+    """Run all the KUnit suites, then LKDTM, then the script."""
+    modules = [build(kernel).out / "lib/tests" / f"{name}.ko" for name in SUITES]
+    steps = [f"step {name} insmod {name}.ko" for name in SUITES]
+    append += " refcount_trap_kunit.at_init=1"
+    script = "\n".join([*steps, "fire_all", script])
+    return Guest(kernel, cpu, "suites", script, modules, append=append, timeout=1500)
+
+
+def check_ktap(case, kernel, text, skips=0):
+    """Let the kernel's own parser judge one suite."""
+    command = [sys.executable, "-B", kernel.src / "tools/testing/kunit/kunit.py", "parse"]
+    result = subprocess.run(command, input=text, capture_output=True, text=True)
+    case.assertEqual(result.returncode, 0, result.stdout[-3000:] + result.stderr)
+    total = int(re.search(r"Ran (\d+) tests", result.stdout)[1])
+    counts = {k: int(n) for k, n in re.findall(r"(\w+): (\d+)", result.stdout.split("Ran ")[-1])}
+    case.assertGreater(total, 0)
+    case.assertEqual((counts.get("passed", 0), counts.get("skipped", 0)), (total - skips, skips))
+
+
+def check_suites(case, kernel, log, path=None):
+    """Check the log of a suites_guest(). Only the skips that a config explains may occur."""
+    log.check_complete()
+    fast, warns = kernel.has("ARM64_FAST_REFCOUNT"), kernel.has("BUG")
+    no_cmpxchg = kernel.has("PREEMPT_RT") or kernel.has("DEBUG_SPINLOCK")
+    skips = {"refcount_kunit": int(not warns), "lockref_bound_kunit": 3 * no_cmpxchg}
+    for name in SUITES:
+        check_ktap(case, kernel, log.step(name), skips.get(name, 0))
+        case.assertNotRegex(log.step(name), SPLAT)
+    if fast:
+        check_ktap(case, kernel, log.boot)
+    # The early initcall's warning is the only one of the boot.
+    expected = ["WARNING: lib/refcount.c:N at trap_at_init"] * (fast and warns)
+    seen = [re.sub(r":\d+(.*?)[.+].*", r":N\1", line) for line in SPLAT.findall(log.boot)]
+    case.assertEqual(seen, expected, log.where)
+    if path:
+        verdicts = judge.judge(log, path, fast, warns)
+        case.assertEqual([(v.trigger, v.problem) for v in verdicts if v.problem], [], log.where)
+    case.assertNotIn("BUG: ", log.text, log.where)
+
+
+class Sandboxed(unittest.TestCase):
+    """A test with a temporary folder, and a cache of its own in it."""
+
+    def setUp(self):
+        stack = contextlib.ExitStack()
+        self.addCleanup(stack.close)
+        self.tmp = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="with space ")))
+        settings = {"CACHE": str(self.tmp / "cache"), "KERNEL": "", "BASE": "", "KERNEL_MIRROR": ""}
+        stack.enter_context(mock.patch.dict(os.environ, settings))
+        stack.enter_context(mock.patch.object(host, "lock_cache"))
+        stack.enter_context(contextlib.redirect_stderr(stack.enter_context(open(os.devnull, "w"))))
+        self.forget()
+        self.addCleanup(self.forget)
+
+    def forget(self):
+        """Act as a new run of the harness."""
+        for function in (source.store, source.stock, source.patched, source.tree):
+            function.cache_clear()

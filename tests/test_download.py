@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The kernel.org path, against a server on loopback."""
+
+import hashlib
+import http.server
+import os
+import threading
+
+from harness import download
+from harness.host import Error
+
+from .support import Sandboxed
+
+FILES = {f"linux-{v}.tar.xz": v.encode() * 999 for v in ("7.3", "7.3.9", "7.3.10", "7.30.1", "7.4")}
+SUMS = "".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in FILES.items())
+
+
+class Download(Sandboxed):
+    def setUp(self):
+        super().setUp()
+        served = self.served = {**FILES, "sha256sums.asc": SUMS.encode()}
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                name = self.path.removeprefix("/v7.x/")
+                if name not in served:
+                    return self.send_error(404)
+                self.send_response(200)
+                self.send_header("Content-Length", str(len(FILES.get(name, served[name]))))
+                self.end_headers()
+                self.wfile.write(served[name])
+
+        server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        self.addCleanup(server.server_close)
+        self.addCleanup(server.shutdown)
+        os.environ["KERNEL_MIRROR"] = f"http://127.0.0.1:{server.server_port}"
+        os.environ["no_proxy"] = "127.0.0.1"
+
+    def assert_gets(self, name):
+        path = download.tarball("7.3")
+        self.assertEqual((path.name, path.read_bytes()), (name, FILES[name]))
+
+    def test_takes_the_newest_of_its_base_and_keeps_it(self):
+        self.assert_gets("linux-7.3.10.tar.xz")
+        self.served.clear()
+        self.assert_gets("linux-7.3.10.tar.xz")
+
+    def test_passes_over_a_missing_and_a_corrupt_version(self):
+        del self.served["linux-7.3.10.tar.xz"]
+        self.served["linux-7.3.9.tar.xz"] = FILES["linux-7.3.9.tar.xz"][::-1]
+        self.assert_gets("linux-7.3.tar.xz")
+
+    def test_a_truncated_download_is_not_cached(self):
+        self.served.update({name: data[:100] for name, data in FILES.items()})
+        with self.assertRaisesRegex(Error, "cannot download Linux 7.3.y"):
+            download.tarball("7.3")
+        self.assertEqual(list((self.tmp / "cache/downloads").iterdir()), [])
+        self.served.update(FILES)
+        self.assert_gets("linux-7.3.10.tar.xz")
+
+    def test_orders_debian_versions(self):
+        listed = ["7.3.4-1~bpo13+1", "7.3.10-2", "7.3~rc7-1~exp1", "7.2.12-1", "7.3.8-1~bpo13+1"]
+        versions = [version for version, _ in download.newest_first("7.3", listed)]
+        self.assertEqual(versions, ["7.3.10", "7.3.8", "7.3.4"])

@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Bad input, stale caches and unexported work, on a kernel of three files."""
+
+import os
+import shutil
+from unittest import mock
+
+from harness import build, host, source, worktree
+from harness.host import Error
+from harness.source import git
+
+from .support import Sandboxed
+
+PATCH = """From: A U Thor <author@example.com>
+Date: Sat, 1 Jan 2000 00:00:00 +0000
+Subject: [PATCH] Change
+
+---
+--- a/Kbuild
++++ b/Kbuild
+@@ -1 +1 @@
+-stock
++{}
+"""
+
+
+def contents(folder):
+    return {p: (p.read_bytes(), p.stat().st_mtime_ns) for p in folder.rglob("*") if p.is_file()}
+
+
+class Tiny(Sandboxed):
+    def setUp(self):
+        super().setUp()
+        self.kernel, self.patches, self.tree = (self.tmp / name for name in ("k", "p", "tree"))
+        host.write_if_changed(self.kernel / "arch/arm64/Kconfig", b"\n")
+        (self.kernel / "Makefile").write_text("VERSION = 7\nPATCHLEVEL = 3\nSUBLEVEL = 1\n")
+        (self.kernel / "Kbuild").write_text("stock\n")
+        host.write_if_changed(self.patches / "series", b"0001-Change.patch\n")
+        (self.patches / "cover-letter.txt").write_text("Subject: [PATCH 0/1] Cover\n\nProse.\n")
+        self.write_patch("patched")
+        os.environ["KERNEL"] = str(self.kernel)
+        patcher = mock.patch.object(source, "patch_dir", lambda: self.patches)
+        patcher.start()
+        self.addCleanup(patcher.stop)
+
+    def write_patch(self, text, newline="\n"):
+        (self.patches / "0001-Change.patch").write_text(PATCH.format(text), newline=newline)
+
+    def built_from(self):
+        self.forget()
+        return (source.tree() / "Kbuild").read_text()
+
+    def assert_refused(self, cause):
+        with self.assertRaisesRegex(Error, cause):
+            self.built_from()
+
+
+class Sources(Tiny):
+    def test_a_users_tree_is_patched_in_a_copy(self):
+        git(self.kernel, "init", "-q")
+        before = contents(self.kernel)
+        self.assertEqual(self.built_from(), "patched\n")
+        self.assertEqual(contents(self.kernel), before)
+
+    def test_changes_reach_the_build_and_nothing_else_is_touched(self):
+        self.built_from()
+        makefile = (source.tree() / "Makefile").stat().st_mtime_ns
+        self.write_patch("changed")
+        (self.kernel / "arch/arm64/Kconfig").write_text("edited")
+        self.assertEqual(self.built_from(), "changed\n")
+        self.assertEqual((source.tree() / "arch/arm64/Kconfig").read_text(), "edited")
+        self.assertEqual((source.tree() / "Makefile").stat().st_mtime_ns, makefile)
+
+    def test_tarballs(self):
+        tarball = self.tmp / "linux.tar.gz"
+        host.run("tar", "-czf", tarball, "k", cwd=self.tmp)
+        whole = tarball.read_bytes()
+        os.environ["KERNEL"] = str(tarball)
+        tarball.write_bytes(whole[:-40])
+        self.assert_refused("not a whole tarball")
+        tarball.write_bytes(whole)
+        self.assertEqual(self.built_from(), "patched\n")
+
+    def test_bad_kernels(self):
+        (self.kernel / "Kbuild").write_text("patched\n")
+        self.assert_refused("does not apply to this Linux 7.3.1")
+        (self.kernel / "Makefile").write_text("VERSION = 7\nPATCHLEVEL = 30\nSUBLEVEL = 0\n")
+        self.assert_refused("is Linux 7.30.0; the series is for 7.3.y")
+        (self.kernel / "Kbuild").unlink()
+        self.assert_refused("not a Linux source tree")
+        shutil.rmtree(self.kernel)
+        self.assert_refused("does not exist")
+
+    def test_bad_patches(self):
+        self.write_patch("patched", newline="\r\n")
+        self.assert_refused("CRLF")
+        (self.patches / "0002-Unlisted.patch").touch()
+        self.assert_refused("does not list exactly")
+
+
+class Worktree(Tiny):
+    def setUp(self):
+        super().setUp()
+        worktree.create(self.tree, self.patches)
+
+    def commit(self):
+        (self.tree / "Kbuild").write_text("work\n")
+        git(self.tree, "commit", "-qam", "Work")
+
+    def assert_refuses(self, action, cause):
+        before = contents(self.patches), (self.tree / "Kbuild").read_text()
+        with self.assertRaisesRegex(Error, cause):
+            action(self.tree, self.patches)
+        self.assertEqual((contents(self.patches), (self.tree / "Kbuild").read_text()), before)
+
+    def test_export_adds_and_drops_patches(self):
+        self.commit()
+        worktree.export(self.tree, self.patches)
+        self.assertEqual(self.built_from(), "work\n")
+        self.assertIn("0/2] Cover\n\nProse.", (self.patches / "cover-letter.txt").read_text())
+        git(self.tree, "reset", "-q", "--hard", "HEAD~")
+        worktree.export(self.tree, self.patches)
+        self.assertEqual(self.built_from(), "patched\n")
+
+    def test_tree_follows_the_patches(self):
+        self.write_patch("pulled")
+        worktree.create(self.tree, self.patches)
+        self.assertEqual((self.tree / "Kbuild").read_text(), "pulled\n")
+
+    def test_uncommitted_work_stops_both(self):
+        (self.tree / "new.c").touch()
+        self.write_patch("pulled")
+        self.assert_refuses(worktree.create, "uncommitted")
+        self.assert_refuses(worktree.export, "uncommitted")
+
+    def test_changes_on_both_sides_stop_both(self):
+        self.commit()
+        self.write_patch("pulled")
+        self.assert_refuses(worktree.create, "not exported")
+        self.assert_refuses(worktree.export, "has changed since")
+
+    def test_a_foreign_folder_is_left_alone(self):
+        shutil.rmtree(self.tree / ".git")
+        self.assert_refuses(worktree.create, "not made by 'make tree'")
+
+
+class Builds(Sandboxed):
+    def test_a_dropped_option_is_named(self):
+        wanted = build.options("CONFIG_A=y\n# CONFIG_B is not set\nCONFIG_C=y\n")
+        build.check_options(wanted, {"CONFIG_A": "y", "CONFIG_C": "y"})
+        with self.assertRaisesRegex(Error, r"Kconfig dropped CONFIG_C=y \(it is n\)"):
+            build.check_options(wanted, {"CONFIG_A": "y"})
+
+    def test_a_half_written_object_is_dropped(self):
+        for age, name in enumerate(("whole.o", ".whole.o.cmd", ".half.o.cmd", "half.o")):
+            (self.tmp / name).touch()
+            os.utime(self.tmp / name, (age, age))
+        build.drop_unfinished(self.tmp)
+        self.assertEqual([path.name for path in self.tmp.glob("*.o")], ["whole.o"])

@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The patch files themselves."""
+
+import re
+import shutil
+import subprocess
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import host, source, worktree
+from harness.host import ROOT
+
+# What checkpatch --strict may say, and why.
+EXCEPTIONS = {
+    "FILE_PATH_CHANGES": "MAINTAINERS has patterns or catch-alls for the new files",
+    "UNKNOWN_COMMIT_ID": "a tarball has no history",
+}
+PER_FILE = {}
+
+
+def checkpatch(path, *options):
+    ignored = [*EXCEPTIONS, *(t for part, types in PER_FILE.items() if part in path.name for t in types)]
+    command = ["perl", "scripts/checkpatch.pl", "--strict", "--show-types", "--no-signoff"]
+    command += ["--ignore", ",".join(ignored), *options, path]
+    return subprocess.run(command, cwd=source.tree(), capture_output=True, text=True).stdout
+
+
+class Series(unittest.TestCase):
+    def test_checkpatch(self):
+        source.tree()
+        jobs = [(patch,) for patch in source.patches()]
+        jobs += [(file, "--file") for file in sorted((ROOT / "guest").rglob("*.[ch]"))]
+        with ThreadPoolExecutor(2) as pool:
+            for job, output in zip(jobs, pool.map(lambda job: checkpatch(*job), jobs), strict=True):
+                with self.subTest(job[0].name):
+                    self.assertTrue("has no obvious style problems" in output, output)
+
+    def test_tags(self):
+        for patch in source.patches():
+            tags = re.findall(r"(?m)^[\w-]+-by: .*", patch.read_text())
+            self.assertEqual(tags, ["Assisted-by: LLM"], patch.name)
+
+    def test_round_trip(self):
+        source.store()
+        with host.scratch("round-trip") as work:
+            copy = shutil.copytree(source.patch_dir(), work / "patches")
+            worktree.create(work / "linux", copy)
+            for patch in copy.glob("*.patch"):
+                patch.unlink()
+            worktree.remember(work / "linux", copy)
+            worktree.export(work / "linux", copy)
+            ours, exported = ({f.name: f.read_bytes() for f in d.iterdir()} for d in (source.patch_dir(), copy))
+        if f"Linux {source.version(source.stock())}\n".encode() not in ours["series"]:
+            # Another stable release has other blobs and line numbers.
+            moved = re.compile(rb"(?m)^(index |@@ |# Exported from ).*")
+            ours, exported = ({n: moved.sub(b"", d) for n, d in f.items()} for f in (ours, exported))
+        self.assertEqual(sorted(ours), sorted(exported))
+        self.assertEqual([name for name in ours if ours[name] != exported[name]], [])
+
+    def test_parts_apply_without_each_other(self):
+        everything = source.patches()
+        lockref = [p for p in everything if "-lockref-" in p.name]
+        fixes = [[p] for p in everything if "-refcount-Saturate-" in p.name]
+        self.assertEqual(len(fixes), 2)
+        for dropped in (lockref, set(everything) - set(lockref), *fixes, fixes[0] + fixes[1]):
+            commit = source.apply([p for p in everything if p not in dropped])
+            count = source.git(source.store(), "rev-list", "--count", f"{source.stock()}..{commit}")
+            self.assertEqual(int(count), len(everything) - len(dropped))
