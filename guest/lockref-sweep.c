@@ -12,6 +12,7 @@
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,10 +34,10 @@ static const char * const events[NR_EVENTS] = { EVENTS "retry", EVENTS "exhauste
 static char dir[PATH_MAX], file[PATH_MAX + 8];
 static long saved_bound;
 static cpu_set_t allowed;
-static _Atomic int interrupted;
+static atomic_int interrupted;
 static struct {
-	_Atomic int ready, go, stop;
-	_Atomic long ops;
+	atomic_int ready, go, stop;
+	atomic_long ops;
 } *shared;
 
 /* Return -1 if there is no number to read. */
@@ -65,10 +66,10 @@ static int set_bound(long bound)
 
 static void restore(void)
 {
-	if (shared)
-		shared->stop = shared->go = 1;
+	shared->stop = 1;
+	shared->go = 1;
 	if (read_number(SYSCTL) != saved_bound && set_bound(saved_bound))
-		warn("cannot restore " SYSCTL " to %ld", saved_bound);
+		warn("cannot set " SYSCTL " back to %ld", saved_bound);
 	while (wait(NULL) > 0)
 		;
 	chmod(dir, 0700);

@@ -32,7 +32,7 @@ static long must(long result, const char *what)
 static void invalid(void)
 {
 	if (syscall(100000) != -1)
-		errx(1, "an invalid system call succeeded");
+		errx(1, "system call 100000 exists");
 }
 
 static void open_read_close(void)

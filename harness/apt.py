@@ -34,7 +34,9 @@ class Apt:
         self.state = state
         (state / "lists/partial").mkdir(parents=True, exist_ok=True)
         (state / "status").touch()
-        (state / "sources.list").write_text(f"{kind} {signed} {uri} {release or own_release} main\n")
+        (state / "sources.list").write_text(
+            f"{kind} {signed} {uri} {release or own_release} main\n"
+        )
         # A file, because only a file can clear the system's update hooks.
         (state / "apt.conf").write_text(
             f'Dir::Etc::SourceList "{state}/sources.list"; Dir::Etc::SourceParts "/dev/null";\n'

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import host, judge, kernels, report, size, source
-from .build import Kernel, build, guest_modules
+from .build import Kernel, build, guest_module
 from .disassembly import functions
 from .guest import COUNTED, CPUS, MULTI_THREADED, Guest, program
 from .host import Error, run, say
@@ -65,7 +65,7 @@ def instructions(compiler: str) -> dict[str, Any]:
         apparmor = kernels.bench(compiler, series, apparmor=True)
         # Only GCC has baseline figures to compare with, and so a third and fourth build.
         plain = kernels.bench(compiler, series) if compiler == "gcc" else apparmor
-        module, syscalls = guest_modules(plain, "bench")[0], program(apparmor, "syscalls")
+        module, syscalls = guest_module(plain, "bench"), program(apparmor, "syscalls")
         for path in CPUS:
             say(f"counting instructions: {plain.name}, {path}")
             ops = counted(plain, path, "ops", "step ops insmod bench.ko fail=1", module)
@@ -113,7 +113,7 @@ def times(runs: int = 5) -> dict[str, Any]:
     guests = []
     for series in (False, True):
         kernel = kernels.bench("gcc", series, apparmor=True)
-        files = [*guest_modules(kernel, "bench"), program(kernel, "syscalls")]
+        files = [guest_module(kernel, "bench"), program(kernel, "syscalls")]
         guests.append(Guest(kernel, cpu, "timed", script, files, smp=smp, accel=accel))
     for guest in guests * runs:
         say(f"timing {guest.kernel.name} on {cpu}")
@@ -133,13 +133,34 @@ def times(runs: int = 5) -> dict[str, Any]:
 
 
 def listing(kernel: Kernel) -> list[str]:
-    code = functions(guest_modules(kernel, "bench")[0], "--disassemble=kernel_inc_function")[0].code
+    code = functions(guest_module(kernel, "bench"), "--disassemble=kernel_inc_function")[0].code
     start = min(code)
 
     def relative(target: re.Match[str]) -> str:
         return target[2] if "+" not in target[2] else f"{int(target[1], 16) - start:x}"
 
-    return [f"{a - start:2x}: {re.sub(r'([0-9a-f]+) <(.*)>', relative, i)}" for a, i in code.items()]
+    return [
+        f"{a - start:2x}: {re.sub(r'([0-9a-f]+) <(.*)>', relative, i)}" for a, i in code.items()
+    ]
+
+
+def measure(compilers: list[str]) -> dict[str, Any]:
+    """Return all that is counted rather than timed, but for the long mode."""
+    pair = {"generic": build(kernels.bench("gcc", False)), "series": kernels.bench("gcc", True)}
+    return {
+        "instructions": {compiler: instructions(compiler) for compiler in compilers},
+        "size": size.compare(*pair.values()),
+        "window": {n: {p: window(k, cpu) for p, cpu in CPUS.items()} for n, k in pair.items()},
+        "disassembly": {name: listing(kernel) for name, kernel in pair.items()},
+        "versions": {
+            "kernel": source.version(source.stock()),
+            "qemu": run("qemu-system-aarch64", "--version").split()[3],
+            **{
+                c: kernels.bench(c, True, True).config["CONFIG_CC_VERSION_TEXT"].strip('"')
+                for c in compilers
+            },
+        },
+    }
 
 
 def switch(name: str) -> bool:
@@ -155,19 +176,7 @@ def main() -> None:
         raise Error("COMPILERS must be 'gcc' or 'gcc clang'")
     out = host.path_setting("OUT", host.ROOT / "bench-results")
     out.mkdir(parents=True, exist_ok=True)
-    pair = {"generic": build(kernels.bench("gcc", False)), "series": kernels.bench("gcc", True)}
-    results: dict[str, Any] = {
-        "instructions": {compiler: instructions(compiler) for compiler in compilers},
-        "size": size.compare(*pair.values()),
-        "window": {n: {p: window(k, cpu) for p, cpu in CPUS.items()} for n, k in pair.items()},
-        "disassembly": {name: listing(kernel) for name, kernel in pair.items()},
-        "versions": {
-            "kernel": source.version(source.stock()),
-            "qemu": run("qemu-system-aarch64", "--version").split()[3],
-            **{c: kernels.bench(c, True, True).config["CONFIG_CC_VERSION_TEXT"].strip('"')
-               for c in compilers},
-        },
-    }
+    results = measure(compilers)
     if long:
         results["lkdtm_timing"] = lkdtm_timing()
     if timed:

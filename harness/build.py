@@ -28,9 +28,13 @@ def options(config: str) -> dict[str, str]:
 
 
 def check_options(wanted: Mapping[str, str], got: Mapping[str, str]) -> None:
-    dropped = [f"{k}={v} (it is {got.get(k, 'n')})" for k, v in wanted.items() if got.get(k, "n") != v]
+    dropped = [
+        f"{k}={v} (it is {got.get(k, 'n')})" for k, v in wanted.items() if got.get(k, "n") != v
+    ]
     if dropped:
-        raise Error(f"Kconfig dropped {', '.join(dropped)}: a dependency or the compiler rules it out")
+        raise Error(
+            f"Kconfig dropped {', '.join(dropped)}: a dependency or the compiler rules it out"
+        )
 
 
 def drop_unfinished(folder: Path) -> None:
@@ -65,7 +69,9 @@ class Kernel:
 
     @property
     def image(self) -> Path:
-        return self.out / ("arch/arm64/boot/Image" if self.arch == "arm64" else "arch/x86/boot/bzImage")
+        return self.out / (
+            "arch/arm64/boot/Image" if self.arch == "arm64" else "arch/x86/boot/bzImage"
+        )
 
     @property
     def config(self) -> dict[str, str]:
@@ -74,13 +80,13 @@ class Kernel:
     def has(self, option: str) -> bool:
         return self.config.get(f"CONFIG_{option}", "n") != "n"
 
-    def make(self, *args: Arg, log: str = "make") -> str:
+    def make(self, *args: Arg, log: str = "make", src: Path | None = None) -> str:
         """Run Kbuild and return what it printed."""
         path = self.out / f"{log}.log"
         jobs = host.setting("JOBS", str(len(os.sched_getaffinity(0))))
         tools = "LLVM=-19" if self.clang else f"CROSS_COMPILE={self.cross}"
         command = ("make", f"-j{jobs}", f"O={self.out}", f"ARCH={self.arch}", tools, *args)
-        host.run_long(f"{self.name}: {log}", path, *command, cwd=self.src, env=BUILD_ENV)
+        host.run_long(f"{self.name}: {log}", path, *command, cwd=src or self.src, env=BUILD_ENV)
         return path.read_text(errors="replace")
 
     def configure(self) -> None:
@@ -120,16 +126,22 @@ def build(kernel: Kernel) -> Kernel:
     return kernel
 
 
-def modules(kernel: Kernel, name: str, files: Mapping[str, bytes]) -> list[Path]:
-    """Build external modules from a Kbuild file and its sources."""
-    folder = build(kernel).out / "external" / name
+def modules(kernel: Kernel, name: str, files: Mapping[str, bytes], *args: str) -> list[Path]:
+    """Build external modules, from a Kbuild file and its sources, for a prepared kernel."""
+    folder = kernel.out / "external" / name
     for file, data in files.items():
         host.write_if_changed(folder / file, data)
-    kernel.make(f"M={folder}", "modules", log=name)
-    return sorted(folder.glob("*.ko"))
+    kernel.make(f"M={folder}", "modules", *args, log=name)
+    return [
+        folder / Path(o).with_suffix(".ko") for o in (folder / "modules.order").read_text().split()
+    ]
 
 
-def guest_modules(kernel: Kernel, name: str) -> list[Path]:
-    """Build the modules in guest/<name>/."""
-    files = (ROOT / "guest" / name).iterdir()
-    return modules(kernel, name, {file.name: file.read_bytes() for file in files})
+def module_sources(name: str) -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in (ROOT / "guest" / name).iterdir()}
+
+
+@functools.cache
+def guest_module(kernel: Kernel, name: str) -> Path:
+    """Build the module in guest/<name>/."""
+    return modules(build(kernel), name, module_sources(name))[0]

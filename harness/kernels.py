@@ -10,13 +10,16 @@ DEMO = Kernel("demo", (*TESTED, "demo"))
 STOCK = Kernel("stock", SMALL, patched=False)
 OFF = Kernel("off", (*SMALL, "suites"))
 X86 = Kernel("x86", ("guest", "lean", "suites", "matrix/x86"), arch="x86_64")
+# Options that have nothing to do with each other share a build.
 VARIANTS = {
-    **{
-        name: Kernel(name, (*TESTED, f"matrix/{name}"))
-        for name in ("kasan", "kcsan", "lockdep", "rt", "no-bug", "64k", "os")
-    },
-    "clang": Kernel("clang", TESTED, clang=True),
-    "clang-hardened": Kernel("clang-hardened", (*TESTED, "matrix/clang-hardened"), clang=True),
+    name: Kernel(name, (*TESTED, *(f"matrix/{part}" for part in name.split("+"))), clang=clang)
+    for name, clang in {
+        "kasan+lockdep": False,
+        "kcsan+64k": False,
+        "rt+os": False,
+        "no-bug": True,
+        "clang-hardened": True,
+    }.items()
 }
 
 

@@ -82,7 +82,9 @@ def syscalls(results: Results, compiler: str) -> str:
 def sizes(size: Results) -> str:
     stock, series = size["function_bytes"].values()
     pairs = {"all functions": (stock, series)}
-    pairs |= {name: (n, size["sections"]["series"][name]) for name, n in size["sections"]["stock"].items()}
+    pairs |= {
+        name: (n, size["sections"]["series"][name]) for name, n in size["sections"]["stock"].items()
+    }
     rows = [(name, a, b, f"{b - a:+}", f"{percent(a, b):+.3f}%") for name, (a, b) in pairs.items()]
     return "\n".join(
         [
@@ -100,7 +102,12 @@ def sizes(size: Results) -> str:
 def lkdtm_timing(timing: Results) -> str:
     limit = " / ".join(f"{limit:.2f}" for limit in TIMING_LIMITS)
     rows = [
-        (name, both(cell), both(ratio(cell, timing["atomic_t"]), "{:.2f}"), limit * (name == "series"))
+        (
+            name,
+            both(cell),
+            both(ratio(cell, timing["atomic_t"]), "{:.2f}"),
+            limit * (name == "series"),
+        )
         for name, cell in timing.items()
     ]
     return table(("counter", "million instructions", "over atomic_t", "limit"), rows)
@@ -109,7 +116,10 @@ def lkdtm_timing(timing: Results) -> str:
 def times(measured: Results) -> str:
     rows = [
         [name, column]
-        + ["{} ({} to {})".format(*cell[unit]) if cell[unit] else "n/a" for unit in ("ns", "cycles")]
+        + [
+            "{} ({} to {})".format(*cell[unit]) if cell[unit] else "n/a"
+            for unit in ("ns", "cycles")
+        ]
         for name, row in measured["median_min_max"].items()
         for column, cell in row.items()
     ]
@@ -128,7 +138,10 @@ def render(results: Results) -> str:
     parts["Size"] = sizes(results["size"])
     windows = [(name, both(cell)) for name, cell in results["window"].items()]
     parts["From a bad store to its saturation"] = table(("code", "instructions"), windows)
-    columns = (("generic", *results["disassembly"]["generic"]), ("series", *results["disassembly"]["series"]))
+    columns = (
+        ("generic", *results["disassembly"]["generic"]),
+        ("series", *results["disassembly"]["series"]),
+    )
     lines = (f"{a:40}{b}".rstrip() for a, b in itertools.zip_longest(*columns, fillvalue=""))
     parts["refcount_inc(), before and after"] = "\n".join(["```", *lines, "```"])
     if timed := results.get("times"):

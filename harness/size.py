@@ -38,7 +38,8 @@ def compare(stock: Kernel, series: Kernel) -> dict[str, Any]:
     old_names, new_names = ({f.name.split(".")[0] for f in fs} for fs in (old, new))
     calling = [f for f in old if any("<refcount_warn_saturate>" in i for i in f.code.values())]
     was_framed = {f.name for f in calling if framed(f)}
-    helpers = {f.name.split(".")[0] for f in trapping if not f.name.startswith("lkdtm_")}
+    lkdtm = {f.name for f in functions(series.out / "drivers/misc/lkdtm/refcount.o")}
+    helpers = {f.name.split(".")[0] for f in trapping if f.name not in lkdtm}
     return {
         "function_bytes": {"stock": int(total[1]), "series": int(total[2])},
         "sections": {"stock": sections(stock), "series": sections(series)},

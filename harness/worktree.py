@@ -20,7 +20,13 @@ FORMAT = (
     *("--zero-commit", "--no-signature", "--no-signoff", "--no-thread", "--no-base", "--no-notes"),
     *("--no-numbered", "--subject-prefix=PATCH", "--suffix=.patch", "--filename-max-length=64"),
     *("--no-cover-letter", "--no-add-header", "--no-renames", "--abbrev=12", "--unified=3"),
-    *("--stat=72", "--summary", "--diff-algorithm=histogram", "--inter-hunk-context=0", "-O/dev/null"),
+    *(
+        "--stat=72",
+        "--summary",
+        "--diff-algorithm=histogram",
+        "--inter-hunk-context=0",
+        "-O/dev/null",
+    ),
 )
 RANGE = "refs/tags/base..HEAD"
 

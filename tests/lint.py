@@ -34,4 +34,6 @@ class Lint(unittest.TestCase):
 
     def test_shellcheck(self):
         host.need("shellcheck")
-        self.assertEqual(host.run("shellcheck", ".ci/run", "guest/init", "guest/comm", cwd=ROOT), "")
+        self.assertEqual(
+            host.run("shellcheck", ".ci/run", "guest/init", "guest/comm", cwd=ROOT), ""
+        )

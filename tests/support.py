@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from harness import host, judge, source
-from harness.build import build, guest_modules
+from harness.build import build, guest_module
 from harness.guest import CPUS, Guest
 
 SUITES = ("refcount_kunit", "refcount_race_kunit", "lockref_kunit", "lockref_bound_kunit")
@@ -41,16 +41,16 @@ def boot(kernel, path, name, script, *files, **options):
 
 
 def probe(kernel):
-    return guest_modules(kernel, "probe")[0]
+    return guest_module(kernel, "probe")
 
 
-def suites_guest(kernel, cpu, script="", append=""):
+def suites_guest(kernel, cpu, script="", append="", *files):
     """Run all the KUnit suites, then LKDTM, then the script."""
     modules = [build(kernel).out / "lib/tests" / f"{name}.ko" for name in SUITES]
     steps = [f"step {name} insmod {name}.ko" for name in SUITES]
     append += " refcount_trap_kunit.at_init=1"
     script = "\n".join([*steps, "fire_all", script])
-    return Guest(kernel, cpu, "suites", script, modules, append=append, timeout=1500)
+    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=400)
 
 
 def check_ktap(case, kernel, text, skips=0):
@@ -64,7 +64,7 @@ def check_ktap(case, kernel, text, skips=0):
     case.assertEqual((counts.get("passed", 0), counts.get("skipped", 0)), (total - skips, skips))
 
 
-def check_suites(case, kernel, log, path=None):
+def check_suites(case, kernel, log, path):
     """Check the log of a suites_guest(). Only the skips that a config explains may occur."""
     log.check_complete()
     fast, warns = kernel.has("ARM64_FAST_REFCOUNT"), kernel.has("BUG")
@@ -79,9 +79,8 @@ def check_suites(case, kernel, log, path=None):
     expected = ["WARNING: lib/refcount.c:N at trap_at_init"] * (fast and warns)
     seen = [re.sub(r":\d+(.*?)[.+].*", r":N\1", line) for line in SPLAT.findall(log.boot)]
     case.assertEqual(seen, expected, log.where)
-    if path:
-        verdicts = judge.judge(log, path, fast, warns)
-        case.assertEqual([(v.trigger, v.problem) for v in verdicts if v.problem], [], log.where)
+    verdicts = judge.judge(log, path, fast, warns)
+    case.assertEqual([(v.trigger, v.problem) for v in verdicts if v.problem], [], log.where)
     case.assertNotIn("BUG: ", log.text, log.where)
 
 

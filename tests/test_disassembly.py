@@ -68,7 +68,9 @@ class Disassembly(unittest.TestCase):
             for at in (at for at, insn in insns.items() if TRAP.match(insn)):
                 sites += 1
                 self.assertFalse(name.startswith(foreign) or any(at in r for r in forbidden), name)
-                self.assertLess(at - min(insns), extents[name, min(insns)], f"past the end of {name}")
+                self.assertLess(
+                    at - min(insns), extents[name, min(insns)], f"past the end of {name}"
+                )
                 if not name.startswith(("refcount_test_trap_with", "refcount_trap_encodes")):
                     self.assertRegex(text, r"ldaddl? \w+, w\d|casa? ", f"{name} has only the trap")
         self.assertGreater(sites, 32 * 32 + 200)

@@ -17,7 +17,7 @@ EVENT = "/sys/kernel/tracing/events/refcount/refcount_saturate"
 class Suites(unittest.TestCase):
     @on_both_paths
     def test_kunit_races_and_lkdtm(self, path):
-        log = suites_guest(DEMO, CPUS[path], "step taint cat /proc/sys/kernel/tainted").run()
+        log = suites_guest(DEMO, CPUS[path]).run()
         check_suites(self, DEMO, log, path)
         operations = re.search(r"balanced: (\d+) operations on 4 CPUs", log.text)
         self.assertGreaterEqual(int(operations[1]), 10_000_000)
@@ -28,7 +28,9 @@ class Suites(unittest.TestCase):
         folder = DEMO.src / "tools/testing/selftests/lkdtm"
         names = re.findall(r"(?m)^REFCOUNT_\w+", (folder / "tests.txt").read_text())
         self.assertCountEqual(names, judge.TRIGGERS)
-        script = "\n".join(f"ln -s run.sh {n}.sh; step {n} sh -c './{n}.sh | tail -1'" for n in names)
+        script = "\n".join(
+            f"ln -s run.sh {n}.sh; step {n} sh -c './{n}.sh | tail -1'" for n in names
+        )
         log = boot(DEMO, path, "selftests", script, folder / "run.sh", folder / "tests.txt")
         for name in names:
             self.assertRegex(log.step(name), rf"(?m)^{name}: saw '.*saturated': ok$")
@@ -60,7 +62,9 @@ class Reports(unittest.TestCase):
         self.assertRegex(first, r"Call trace:\n probe_inc\+")
         self.assertNotRegex(first, "brk|el1h_64_sync")
         taint_warn = 1 << 9
-        self.assertEqual([int(log.step(s)) & taint_warn for s in ("clean", "tainted")], [0, taint_warn])
+        self.assertEqual(
+            [int(log.step(s)) & taint_warn for s in ("clean", "tainted")], [0, taint_warn]
+        )
 
         warnings = {"first": [judge.FROM_ZERO], "again": [], "other": [judge.HIT_ZERO]}
         for step, expected in {**warnings, "rearmed": [judge.FROM_ZERO]}.items():

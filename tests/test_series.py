@@ -15,11 +15,32 @@ EXCEPTIONS = {
     "FILE_PATH_CHANGES": "MAINTAINERS has patterns or catch-alls for the new files",
     "UNKNOWN_COMMIT_ID": "a tarball has no history",
 }
-PER_FILE = {}
+PER_FILE = {
+    # __refcount_saturate() drops an argument; "}" before #else is no missing blank line.
+    "Let-an-architecture": ("MACRO_ARG_UNUSED", "LINE_SPACING"),
+    # The layout that every other trace event has.
+    "Add-a-tracepoint": ("OPEN_ENDED_LINE", "PARENTHESIS_ALIGNMENT"),
+    # checkpatch does not know asm_inline. The asm is laid out as in the rest of those files.
+    "flag-setting-clones": ("VOLATILE", "OPEN_ENDED_LINE"),
+    # asm_inline again; only one arm of __refcount_return_if() runs.
+    "Check-refcount_t": ("VOLATILE", "COMPLEX_MACRO", "MACRO_ARG_REUSE"),
+    # The arguments are register numbers.
+    "test-for-the-refcount_t-trap": ("MACRO_ARG_REUSE",),
+    # These test that a lock is free, and without lockdep.
+    "lockref-Add-a-KUnit": ("USE_LOCKDEP",),
+    "lockref-Test-the": ("USE_LOCKDEP",),
+    # Macros that generate functions, and the architecture's names for its registers.
+    "bench.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE", "CAMELCASE"),
+    # The macro's arguments are no parameter list; & needs its parentheses.
+    "rivals.h": ("PARENTHESIS_ALIGNMENT", "UNNECESSARY_PARENTHESES"),
+}
 
 
 def checkpatch(path, *options):
-    ignored = [*EXCEPTIONS, *(t for part, types in PER_FILE.items() if part in path.name for t in types)]
+    ignored = [
+        *EXCEPTIONS,
+        *(t for part, types in PER_FILE.items() if part in path.name for t in types),
+    ]
     command = ["perl", "scripts/checkpatch.pl", "--strict", "--show-types", "--no-signoff"]
     command += ["--ignore", ",".join(ignored), *options, path]
     return subprocess.run(command, cwd=source.tree(), capture_output=True, text=True).stdout
@@ -49,11 +70,15 @@ class Series(unittest.TestCase):
                 patch.unlink()
             worktree.remember(work / "linux", copy)
             worktree.export(work / "linux", copy)
-            ours, exported = ({f.name: f.read_bytes() for f in d.iterdir()} for d in (source.patch_dir(), copy))
+            ours, exported = (
+                {f.name: f.read_bytes() for f in d.iterdir()} for d in (source.patch_dir(), copy)
+            )
         if f"Linux {source.version(source.stock())}\n".encode() not in ours["series"]:
             # Another stable release has other blobs and line numbers.
             moved = re.compile(rb"(?m)^(index |@@ |# Exported from ).*")
-            ours, exported = ({n: moved.sub(b"", d) for n, d in f.items()} for f in (ours, exported))
+            ours, exported = (
+                {n: moved.sub(b"", d) for n, d in f.items()} for f in (ours, exported)
+            )
         self.assertEqual(sorted(ours), sorted(exported))
         self.assertEqual([name for name in ours if ours[name] != exported[name]], [])
 

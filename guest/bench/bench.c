@@ -14,7 +14,7 @@
 
 #include "rivals.h"
 
-#define LIVE	(1 << 20)
+#define LIVE	1000000
 #define STEP	3
 
 static int rounds = 4096;

@@ -18,11 +18,11 @@ static __always_inline bool impl##_inc_not_zero(refcount_t *r)			\
 
 /* The floor: no checks at all. */
 OPS(unchecked, atomic_add(i, &r->refs), atomic_dec(&r->refs),
-    atomic_sub_and_test(i, &r->refs), atomic_inc_not_zero(&r->refs))
+	atomic_sub_and_test(i, &r->refs), atomic_inc_not_zero(&r->refs))
 
 /* Whichever this kernel has. */
 OPS(kernel, __refcount_add(i, r, NULL), __refcount_dec(r, NULL),
-    __refcount_sub_and_test(i, r, NULL), __refcount_add_not_zero(1, r, NULL))
+	__refcount_sub_and_test(i, r, NULL), __refcount_add_not_zero(1, r, NULL))
 
 /* The best plain C: one merged test and one call, which sorts out the kind. */
 static noinline __cold void failed(refcount_t *r, enum refcount_saturation_type t, int old)
@@ -125,4 +125,4 @@ static noinline bool called_sub_and_test(unsigned int i, refcount_t *r)
 }
 
 OPS(cmpxchg, called_add(i, r), WARN_ONCE(called_sub_and_test(1, r), "hit 0\n"),
-    called_sub_and_test(i, r), called_inc_not_zero(r))
+	called_sub_and_test(i, r), called_inc_not_zero(r))
