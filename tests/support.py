@@ -50,7 +50,7 @@ def suites_guest(kernel, cpu, script="", append="", *files):
     steps = [f"step {name} insmod {name}.ko" for name in SUITES]
     append += " refcount_trap_kunit.at_init=1"
     script = "\n".join([*steps, "fire_all", script])
-    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=400)
+    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=240)
 
 
 def check_ktap(case, kernel, text, skips=0):
