@@ -57,10 +57,12 @@ def check_ktap(case, kernel, text, skips=0):
     """Let the kernel's own parser judge one suite."""
     command = [sys.executable, "-B", kernel.src / "tools/testing/kunit/kunit.py", "parse"]
     result = subprocess.run(command, input=text, capture_output=True, text=True)
-    case.assertEqual(result.returncode, 0, result.stdout[-3000:] + result.stderr)
+    output = result.stdout[-3000:] + result.stderr
     total = int(re.search(r"Ran (\d+) tests", result.stdout)[1])
     counts = {k: int(n) for k, n in re.findall(r"(\w+): (\d+)", result.stdout.split("Ran ")[-1])}
-    case.assertGreater(total, 0)
+    case.assertGreater(total, 0, output)
+    # kunit.py also fails a suite that skips everything.
+    case.assertEqual(result.returncode, int(skips == total), output)
     case.assertEqual((counts.get("passed", 0), counts.get("skipped", 0)), (total - skips, skips))
 
 
