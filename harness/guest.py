@@ -68,10 +68,12 @@ class Guest:
         arm64 = build(self.kernel).arch == "arm64"
         machine = "virt,gic-version=max" if arm64 else "q35"
         console = "ttyAMA0" if arm64 else "ttyS0"
+        # Without ACPI, x86 finds one CPU per socket.
+        smp = str(self.smp) if arm64 else f"{self.smp},sockets={self.smp}"
         append = f"console={console} panic=-1 printk.devkmsg=on log_buf_len=4M {self.append}"
         return [
             *("qemu-system-aarch64" if arm64 else "qemu-system-x86_64", "-machine", machine),
-            *("-cpu", self.cpu, "-smp", str(self.smp), "-m", "512", *self.accel),
+            *("-cpu", self.cpu, "-smp", smp, "-m", "512", *self.accel),
             *("-nodefaults", "-display", "none", "-no-reboot", "-append", append),
             *("-kernel", self.kernel.image, "-initrd", self.initramfs()),
         ]

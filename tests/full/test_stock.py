@@ -33,9 +33,8 @@ class MixedModules(unittest.TestCase):
         module = modules(
             twin(kernel, fast), "probe", module_sources("probe"), "KBUILD_MODPOST_WARN=1"
         )[0]
-        self.assertEqual(
-            any(TRAP.match(i) for f in functions(module) for i in f.code.values()), fast
-        )
+        code = functions(module, "--disassemble=probe_inc")[0].code
+        self.assertEqual(any(map(TRAP.match, code.values())), fast)
         return boot(kernel, "LSE", "mixed", LOAD + "frameless", module)
 
     def test_plain_module_in_a_trapping_kernel(self):
@@ -95,7 +94,7 @@ class LockrefOnX86(unittest.TestCase):
         files = module_sources("bench") | {file: text.encode() for file, text in files.items()}
         script = "step ops insmod both.ko"
         guest = Guest(
-            X86, "Nehalem", name, script, modules(build(X86), name, files), smp=2, accel=COUNTED
+            X86, "Nehalem", name, script, modules(build(X86), name, files), smp=1, accel=COUNTED
         )
         counts = bench.counts(guest.run().check_complete().step("ops"))
         return {op: n for (_, op, _), n in counts.items() if op.startswith("lockref")}
