@@ -53,15 +53,15 @@ def demo() -> None:
 
 def shell() -> None:
     script = f"echo '{WELCOME}'; setsid cttyhack sh"
-    files = [program(DEMO, "lockref-sweep")]
-    guest = Guest(DEMO, chosen_cpu(), "shell", script, files)
+    guest = Guest(DEMO, chosen_cpu(), "shell", script, [program(DEMO, "lockref-sweep")])
     if subprocess.run([*guest.command(), "-serial", "mon:stdio"], check=False).returncode:
         raise Error("QEMU failed")
 
 
 def sweep() -> None:
     script = f"step sweep /lockref-sweep {shlex.join(setting('SWEEP').split())}"
-    files = [program(DEMO, "lockref-sweep")]
-    log = Guest(DEMO, chosen_cpu(), "sweep", script, files, timeout=3600).run()
+    log = Guest(
+        DEMO, chosen_cpu(), "sweep", script, [program(DEMO, "lockref-sweep")], timeout=3600
+    ).run()
     print(log.check_complete().step("sweep"))
     print("These rates are emulated and say nothing about hardware.")

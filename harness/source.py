@@ -44,7 +44,7 @@ def patches(folder: Path | None = None) -> list[Path]:
     """Return a folder's patches, on which git am's glob and quilt have to agree."""
     folder = folder or patch_dir()
     files = sorted(folder.glob("*.patch"))
-    lines = (folder / "series").read_text().splitlines()
+    lines = (folder / "series").read_text("utf-8-sig", "replace").splitlines()
     if [f.name for f in files] != [s.strip() for s in lines if s.strip() and s[0] != "#"]:
         raise Error(f"{folder}/series does not list exactly the *.patch files beside it")
     return files

@@ -81,7 +81,7 @@ def refresh_cover_letter(tree: Path, letter: Path) -> None:
     """Keep the prose, and rewrite the patch count and the summary after it."""
     subjects = git(tree, "log", "--reverse", "--format=  %s", RANGE)
     stat = git(tree, "diff", "--stat=72", "--no-renames", "--no-color", RANGE)
-    prose = re.split(r"(?m)^Patches \(\d+\):$", letter.read_text())[0].rstrip()
+    prose = re.split(r"(?m)^Patches \(\d+\):$", letter.read_text("utf-8"))[0].rstrip()
     count = len(subjects.splitlines())
     prose = re.sub(r"(?m)^(Subject: .*PATCH 0+/)\d+", rf"\g<1>{count}", prose)
     write_if_changed(letter, f"{prose}\n\nPatches ({count}):\n{subjects}\n\n{stat}\n".encode())
