@@ -2,7 +2,7 @@
 # docs/using.md describes the targets and the variables.
 
 PYTHON ?= python3
-HARNESS := demo shell sweep bench tree export
+HARNESS := demo shell sweep bench apply dist tree export
 
 .PHONY: help $(HARNESS) test test-full lint python
 .NOTPARALLEL:
@@ -12,6 +12,8 @@ help:
 	@echo 'make shell      boot that kernel to a prompt'
 	@echo 'make sweep      run the lockref workload over several retry bounds'
 	@echo 'make bench      count instructions and bytes, stock against patched'
+	@echo 'make apply      apply the series to your own tree, KERNEL=path'
+	@echo 'make dist       write an mbox for each base and a source tarball, in dist/'
 	@echo 'make tree       check out the series as commits, in linux/'
 	@echo 'make export     write those commits back to patches/'
 	@echo 'make test       run the tests; test-full adds the slow ones'

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from . import bench, demo, host, source, worktree
+from . import apply, bench, demo, dist, host, source, worktree
 
 TREE = host.path_setting("TREE", host.ROOT / "linux")
 COMMANDS: dict[str, Callable[[], None]] = {
@@ -13,6 +13,8 @@ COMMANDS: dict[str, Callable[[], None]] = {
     "shell": demo.shell,
     "sweep": demo.sweep,
     "bench": bench.main,
+    "apply": apply.main,
+    "dist": dist.main,
     "tree": lambda: worktree.create(TREE, source.patch_dir()),
     "export": lambda: worktree.export(TREE, source.patch_dir()),
 }

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """Configure and build kernels, and modules for them."""
 
-import functools
 import hashlib
 import os
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from . import host, source
 from .host import ROOT, Arg, Error, run, say
+from .kconfig import check_options, differences, options, read_users, text_of
 
 # Equal sources give equal images.
 BUILD_ENV = {
@@ -19,22 +19,6 @@ BUILD_ENV = {
     "KBUILD_BUILD_USER": "build",
     "KBUILD_BUILD_HOST": "localhost",
 }
-
-
-def options(config: str) -> dict[str, str]:
-    """Parse a .config or a fragment. Later lines win."""
-    lines = re.findall(r"(?m)^(?:(CONFIG_\w+)=(.*?)|# (CONFIG_\w+) is not set)\s*$", config)
-    return {name or unset: value or "n" for name, value, unset in lines}
-
-
-def check_options(wanted: Mapping[str, str], got: Mapping[str, str]) -> None:
-    dropped = [
-        f"{k}={v} (it is {got.get(k, 'n')})" for k, v in wanted.items() if got.get(k, "n") != v
-    ]
-    if dropped:
-        raise Error(
-            f"Kconfig dropped {', '.join(dropped)}: a dependency or the compiler rules it out"
-        )
 
 
 def drop_unfinished(folder: Path) -> None:
@@ -47,13 +31,14 @@ def drop_unfinished(folder: Path) -> None:
 
 @dataclass(frozen=True)
 class Kernel:
-    """tinyconfig plus fragments from configs/, built in a folder of its own."""
+    """A starting configuration plus fragments from configs/, built in a folder of its own."""
 
     name: str
     fragments: tuple[str, ...]
     patched: bool = True
     clang: bool = False
     arch: str = "arm64"
+    start: str | Path = "tinyconfig"  # a Kbuild target, or a user's file
 
     @property
     def src(self) -> Path:
@@ -74,11 +59,24 @@ class Kernel:
         )
 
     @property
+    def wanted(self) -> dict[str, str]:
+        """Merge the fragments, each followed by its namesake in configs/<base>/, if any."""
+        files = []
+        for name in self.fragments:
+            files.append(ROOT / "configs" / f"{name}.config")
+            files += (ROOT / "configs").glob(f"{source.base()}/{name}.config")
+        return options("\n".join(file.read_text() for file in files))
+
+    @property
     def config(self) -> dict[str, str]:
         return options((self.out / ".config").read_text())
 
     def has(self, option: str) -> bool:
         return self.config.get(f"CONFIG_{option}", "n") != "n"
+
+    def atomics(self, path: str) -> str:
+        """Name the atomics that it runs on a CPU that has those of path."""
+        return "LL/SC" if self.config.get("CONFIG_ARM64_USE_LSE_ATOMICS") == "n" else path
 
     def make(self, *args: Arg, log: str = "make", src: Path | None = None) -> str:
         """Run Kbuild and return what it printed."""
@@ -93,27 +91,38 @@ class Kernel:
         host.need(*host.BASIC)
         if self.clang:
             host.need("clang-19", "ld.lld-19", "llvm-ar-19")
+        if self.start != "tinyconfig":
+            host.need("openssl/bio.h", "openssl", "cpio")
         if self.arch != "arm64":
             host.need(f"{self.cross}gcc", "gelf.h", "qemu-system-x86_64")
         if re.search(r"[\s:]", str(self.out)):
             raise Error(f"Kbuild cannot build under '{host.cache()}'; set CACHE= to a plainer path")
-        files = [ROOT / "configs" / f"{name}.config" for name in self.fragments]
-        text = "\n".join(file.read_text() for file in files)
+        text = text_of(self.wanted)
+        start = text_of(read_users(self.start)) if isinstance(self.start, Path) else self.start
         content = source.content(source.patched() if self.patched else source.stock())
         compiler = run("clang-19" if self.clang else f"{self.cross}gcc", "--version")
-        inputs = hashlib.sha256((text + content + compiler).encode()).hexdigest()
+        inputs = hashlib.sha256((start + text + content + compiler).encode()).hexdigest()
         stamp = self.out / "configured"
         if not stamp.exists() or stamp.read_text() != inputs:
             stamp.unlink(missing_ok=True)
-            self.make("tinyconfig", log="configure")
+            if isinstance(self.start, Path):
+                host.write_if_changed(self.out / ".config", start.encode())
+            self.make("olddefconfig" if isinstance(self.start, Path) else start, log="configure")
+            (self.out / "start.config").write_text(text_of(self.config))
             merge = self.src / "scripts/kconfig/merge_config.sh"
-            run(merge, "-m", ".config", *files, cwd=self.out)
+            (self.out / "wanted.config").write_text(text)
+            run(merge, "-m", ".config", "wanted.config", cwd=self.out)
             self.make("olddefconfig", log="configure")
             stamp.write_text(inputs)
-        check_options(options(text), self.config)
+        check_options(self.wanted, self.config)
+
+    def added(self) -> list[str]:
+        """Return the lines of the fragments that the starting configuration lacked."""
+        names = differences(self.wanted, options((self.out / "start.config").read_text()))
+        return text_of({name: self.wanted[name] for name in names}).splitlines()
 
 
-@functools.cache
+@source.once_per_base
 def build(kernel: Kernel) -> Kernel:
     kernel.configure()
     say(f"building kernel '{kernel.name}' in {kernel.out}")
@@ -121,7 +130,8 @@ def build(kernel: Kernel) -> Kernel:
     if busy.exists():
         drop_unfinished(kernel.out)
     busy.touch()
-    kernel.make(kernel.image.name, "modules", log="build")
+    # A full-size configuration has thousands of modules that no guest loads.
+    kernel.make(kernel.image.name, *["modules"] * (kernel.start == "tinyconfig"), log="build")
     busy.unlink()
     return kernel
 
@@ -141,7 +151,7 @@ def module_sources(name: str) -> dict[str, bytes]:
     return {file.name: file.read_bytes() for file in (ROOT / "guest" / name).iterdir()}
 
 
-@functools.cache
+@source.once_per_base
 def guest_module(kernel: Kernel, name: str) -> Path:
     """Build the module in guest/<name>/."""
     return modules(build(kernel), name, module_sources(name))[0]

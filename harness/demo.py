@@ -4,11 +4,11 @@
 import shlex
 import subprocess
 
-from . import judge
+from . import judge, kconfig, kernels
+from .build import Kernel
 from .busybox import busybox
 from .guest import CPUS, Guest, program
-from .host import Error, say, setting
-from .kernels import DEMO
+from .host import ROOT, Error, path_setting, say, setting
 from .table import table
 
 SAMPLE = "REFCOUNT_INC_ZERO"
@@ -26,15 +26,30 @@ def chosen_cpu() -> str:
     return name
 
 
+def chosen_kernel() -> Kernel:
+    """Configure the kernel, so that whatever is wrong comes up before the long build."""
+    if not setting("CONFIG"):
+        kernels.DEMO.configure()
+        return kernels.DEMO
+    path = path_setting("CONFIG", ROOT)
+    users, kernel = kconfig.read_users(path), kernels.custom(path)
+    kernel.configure()
+    say("\n      ".join([f"added to {path}:", *(kernel.added() or ["nothing"])]))
+    if lost := [k for k in kconfig.differences(users, kernel.config) if k not in kernel.wanted]:
+        names = ", ".join(lost[:8]) + ", ..." * (len(lost) > 8)
+        say(f"Kconfig changed {len(lost)} more ({names}); the result is {kernel.out}/.config")
+    return kernel
+
+
 def demo() -> None:
-    # Whatever is missing should come up before the build, not after it.
-    DEMO.configure()
-    busybox(DEMO)
+    kernel = chosen_kernel()
+    busybox(kernel)
     logs = {}
     for path, cpu in CPUS.items():
-        logs[path] = Guest(DEMO, cpu, "lkdtm", "fire_all", timeout=120).run()
+        logs[path] = Guest(kernel, cpu, "lkdtm", "fire_all", timeout=120).run()
         say(f"fired the triggers on {cpu}")
-    verdicts = [(path, v) for path, log in logs.items() for v in judge.judge(log, path)]
+    runs = [(kernel.atomics(path), log) for path, log in logs.items()]
+    verdicts = [(path, v) for path, log in runs for v in judge.judge(log, path)]
     rows = [
         (v.trigger, path, v.count, " + ".join(w.split(";")[0] for w in v.warnings) or "none")
         + (f"FAIL: {v.problem}" if v.problem else "pass",)
@@ -53,15 +68,15 @@ def demo() -> None:
 
 def shell() -> None:
     script = f"echo '{WELCOME}'; setsid cttyhack sh"
-    guest = Guest(DEMO, chosen_cpu(), "shell", script, [program(DEMO, "lockref-sweep")])
+    cpu, kernel = chosen_cpu(), chosen_kernel()
+    guest = Guest(kernel, cpu, "shell", script, [program(kernel, "lockref-sweep")])
     if subprocess.run([*guest.command(), "-serial", "mon:stdio"], check=False).returncode:
         raise Error("QEMU failed")
 
 
 def sweep() -> None:
     script = f"step sweep /lockref-sweep {shlex.join(setting('SWEEP').split())}"
-    log = Guest(
-        DEMO, chosen_cpu(), "sweep", script, [program(DEMO, "lockref-sweep")], timeout=3600
-    ).run()
+    cpu, kernel = chosen_cpu(), chosen_kernel()
+    log = Guest(kernel, cpu, "sweep", script, [program(kernel, "lockref-sweep")], timeout=3600).run()
     print(log.check_complete().step("sweep"))
     print("These rates are emulated and say nothing about hardware.")

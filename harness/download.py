@@ -13,7 +13,8 @@ from .apt import Apt
 from .host import Error, cache, distributions, say, scratch, setting
 
 KERNEL_ORG = "https://cdn.kernel.org/pub/linux/kernel"
-DEBIAN_RELEASE = "trixie-backports"
+DEBIAN_RELEASES = {"6.12": "trixie"}
+NEWER_KERNELS = "trixie-backports"
 
 
 def sha256(path: Path) -> str:
@@ -37,14 +38,15 @@ def first_that_downloads(base: str, names: Iterable[str], get: Callable[[str], P
         try:
             path = get(name)
         except Error as error:
-            say(f"Linux {version} is listed but did not download: {error}")
+            cause = re.search(r"(?m)^E: (.*)", error.output)
+            say(f"Linux {version} is listed but did not download: {cause[1] if cause else error}")
         else:
             return path.rename(path.with_name(f"linux-{version}.tar.xz"))
     raise Error(f"no Linux {base}.y that downloads")
 
 
 def from_debian(base: str, work: Path) -> Path:
-    apt = Apt(work, "deb-src", DEBIAN_RELEASE)
+    apt = Apt(work, "deb-src", DEBIAN_RELEASES.get(base, NEWER_KERNELS))
     return first_that_downloads(
         base, apt.versions("linux"), lambda version: apt.upstream_tarball(f"linux={version}")
     )

@@ -17,6 +17,8 @@ CPUS = {"LSE": "neoverse-n1", "LL/SC": "cortex-a57"}
 MULTI_THREADED = ("-accel", "tcg,thread=multi")
 # One instruction per nanosecond, and nothing from the host that could vary.
 COUNTED = ("-icount", "shift=0,sleep=off", "-rtc", "base=2000-01-01,clock=vm", "-seed", "1")
+# Whatever a user's configuration has as defaults.
+LOGGING = "printk.devkmsg=on printk.time=0 loglevel=7 log_buf_len=4M debugfs=on"
 
 
 def program(kernel: Kernel, name: str) -> Path:
@@ -70,7 +72,7 @@ class Guest:
         console = "ttyAMA0" if arm64 else "ttyS0"
         # Without ACPI, x86 finds one CPU per socket.
         smp = str(self.smp) if arm64 else f"{self.smp},sockets={self.smp}"
-        append = f"console={console} panic=-1 printk.devkmsg=on log_buf_len=4M {self.append}"
+        append = f"console={console} panic=-1 {LOGGING} {self.append}"
         return [
             *("qemu-system-aarch64" if arm64 else "qemu-system-x86_64", "-machine", machine),
             *("-cpu", self.cpu, "-smp", smp, "-m", "512", *self.accel),

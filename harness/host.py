@@ -22,6 +22,10 @@ Arg = str | Path
 class Error(Exception):
     """A failure whose message tells the user the cause."""
 
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output or message  # of a command, without the command itself
+
 
 def setting(name: str, default: str = "") -> str:
     """Return a make variable, which make passes on in the environment."""
@@ -78,7 +82,8 @@ def run(*command: Arg, cwd: Path | None = None, env: Mapping[str, str] | None = 
     )
     if result.returncode:
         words = shlex.join(map(str, command))[:200]
-        raise Error(f"{words} failed:\n{(result.stdout + result.stderr)[-3000:].rstrip()}")
+        output = (result.stdout + result.stderr)[-3000:].strip()
+        raise Error(f"{words} failed:\n{output}", output)
     return result.stdout
 
 
@@ -162,6 +167,7 @@ PACKAGES = {
 HEADERS = {
     "stdio.h": ("gcc", "libc6-dev"),
     "gelf.h": ("gcc", "libelf-dev"),
+    "openssl/bio.h": ("gcc", "libssl-dev"),
     "sched.h": ("aarch64-linux-gnu-gcc", "libc6-dev-arm64-cross"),
 }
 BASIC = (

@@ -45,6 +45,8 @@ EXPECTED = {
     "REFCOUNT_DEC_AND_TEST_INT_MIN": (UNDERFLOW, INT_MIN),
 }
 TRIGGERS = (*EXPECTED, RACE)
+# The WARNING line of 7.3, or that of the long-term kernels.
+SITE = re.compile(r"(?m)^WARNING: (?:CPU: \d+ PID: \d+ at )?lib/refcount.c:\d+ (?:at )?([^\s,]+)")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def final_count(text: str) -> str:
 
 
 def check_origin(trigger: str, text: str, fast: bool) -> None:
-    sites = re.findall(r"(?m)^WARNING: lib/refcount.c:\d+ at ([^\s,]+)", text)
+    sites = SITE.findall(text)
     if len(sites) != len(warnings_in(text)) or len(sites) != text.count("WARNING: "):
         raise Error("the WARNING lines are not one from lib/refcount.c for each message")
     if any(site.startswith("refcount_warn_saturate+") == fast for site in sites):

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Every kernel that the harness builds."""
 
+from pathlib import Path
+
 from .build import Kernel
 
 SMALL = ("guest", "lean", "arm64")
@@ -10,6 +12,10 @@ DEMO = Kernel("demo", (*TESTED, "demo"))
 STOCK = Kernel("stock", SMALL, patched=False)
 OFF = Kernel("off", (*SMALL, "suites"))
 X86 = Kernel("x86", ("guest", "lean", "suites", "matrix/x86"), arch="x86_64")
+# Only the long-term kernels can be built without LSE.
+NO_LSE = Kernel("no-lse", (*TESTED, "matrix/no-lse"))
+DEFCONFIG = Kernel("defconfig", ("minimum", "fast"), start="defconfig")
+DEFCONFIG_STOCK = Kernel("defconfig-stock", ("minimum",), patched=False, start="defconfig")
 # Options that have nothing to do with each other share a build.
 VARIANTS = {
     name: Kernel(name, (*TESTED, *(f"matrix/{part}" for part in name.split("+"))), clang=clang)
@@ -21,6 +27,10 @@ VARIANTS = {
         "clang-hardened": True,
     }.items()
 }
+
+
+def custom(config: Path) -> Kernel:
+    return Kernel("custom", ("minimum", "fast"), start=config)
 
 
 def bench(compiler: str, series: bool, apparmor: bool = False) -> Kernel:

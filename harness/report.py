@@ -9,7 +9,7 @@ from .table import table
 Results = dict[str, Any]
 PATHS = ("LSE", "LL/SC")
 COLUMNS = ("atomic_t", "generic", "plain C", "cmpxchg", "series")
-# Instructions with GCC 12.2, as LSE and LL/SC.
+# Instructions with GCC 12.2 on 7.3, as LSE and LL/SC.
 LIMITS = {
     ("function", "inc"): (7, 9),
     ("function", "add"): (7, 10),
@@ -38,11 +38,16 @@ def percent(before: float, after: float) -> float:
     return 100 * (after - before) / before
 
 
+def has_limits(results: Results) -> bool:
+    versions = results["versions"]
+    return " 12.2" in versions["gcc"] and bool(versions["kernel"].startswith("7.3."))
+
+
 def missed(results: Results) -> list[str]:
     """Compare the series with generic code, and with the limits where they apply."""
     problems = []
     for compiler, shapes in results["instructions"].items():
-        limits = LIMITS if compiler == "gcc" and " 12.2" in results["versions"]["gcc"] else {}
+        limits = LIMITS if compiler == "gcc" and has_limits(results) else {}
         for shape, ops in shapes.items():
             for (op, row), (n, path) in itertools.product(ops.items(), enumerate(PATHS)):
                 got, most = row["series"][path], row["generic"][path]
@@ -50,7 +55,7 @@ def missed(results: Results) -> list[str]:
                     most = min(most, limits[shape, op][n])
                 if (got > most and op != "failed_inc") or (op == "invalid" and got != most):
                     problems.append(f"{op} ({shape}, {compiler}, {path}) is {got}, not {most}")
-    if " 12.2" in results["versions"]["gcc"]:
+    if has_limits(results):
         if (change := percent(*results["size"]["function_bytes"].values())) > SIZE_LIMIT:
             problems.append(f"the size changed by {change:.3f}%, not {SIZE_LIMIT}%")
         if timing := results.get("lkdtm_timing"):

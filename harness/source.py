@@ -8,8 +8,9 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 from . import download, host
 from .host import ROOT, Arg, Error, cache, run, say, scratch, setting
@@ -22,18 +23,40 @@ GIT_ENV = {
     **{f"GIT_{who}_EMAIL": "harness@localhost" for who in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{who}_DATE": "2000-01-01T00:00:00Z" for who in ("AUTHOR", "COMMITTER")},
 }
+P = ParamSpec("P")
+T = TypeVar("T")
+REMEMBERED: list[dict[object, Any]] = []
 
 
 def git(where: Path, *args: Arg, **env: str) -> str:
     return run("git", "-c", "gc.auto=0", *args, cwd=where, env={**GIT_ENV, **env}).rstrip("\n")
 
 
+def bases(folder: Path = ROOT / "patches") -> list[str]:
+    """Return the kernels that have a series, newest first."""
+    names = (path.parent.name for path in folder.glob("*/series"))
+    return sorted(names, key=lambda name: [int(n) for n in re.findall(r"\d+", name)], reverse=True)
+
+
 def base() -> str:
     name = setting("BASE", "7.3")
-    known = sorted(path.name for path in (ROOT / "patches").iterdir())
-    if name not in known:
-        raise Error(f"no series for BASE={name}; there is one for {', '.join(known)}")
+    if name not in bases():
+        raise Error(f"no series for BASE={name}; there is one for {', '.join(bases())}")
     return name
+
+
+def once_per_base(function: Callable[P, T]) -> Callable[P, T]:
+    """Like functools.cache, for a result that depends on the base and its kernel."""
+    results: dict[object, T] = {}
+
+    def cached(*args: P.args, **kwargs: P.kwargs) -> T:
+        key = (base(), args, *kwargs.items())
+        if key not in results:
+            results[key] = function(*args, **kwargs)
+        return results[key]
+
+    REMEMBERED.append(results)
+    return cached
 
 
 def patch_dir() -> Path:
@@ -47,7 +70,18 @@ def patches(folder: Path | None = None) -> list[Path]:
     lines = (folder / "series").read_text("utf-8-sig", "replace").splitlines()
     if [f.name for f in files] != [s.strip() for s in lines if s.strip() and s[0] != "#"]:
         raise Error(f"{folder}/series does not list exactly the *.patch files beside it")
+    for file in files:
+        data = file.read_bytes()
+        if data.startswith(b"../"):
+            raise Error(f"{file} should be a symlink; clone with git -c core.symlinks=true")
+        if b"\r\n" in data:
+            raise Error(f"{file} has CRLF line ends; convert them to LF")
     return files
+
+
+def touched(files: Sequence[Path]) -> list[str]:
+    text = "".join(file.read_text(errors="replace") for file in files)
+    return sorted(set(re.findall(r"(?m)^(?:--- a|\+\+\+ b)/(\S+)", text)))
 
 
 @functools.cache
@@ -82,12 +116,19 @@ def content(commit: str) -> str:
     return git(store(), "rev-parse", f"{commit}^{{tree}}")
 
 
-def snapshot(tree: Path, origin: Path, *add_options: str) -> str:
+def tree_version(tree: Path, origin: Path) -> str:
+    if not tree.exists():
+        raise Error(f"KERNEL={origin} does not exist")
     if not all((tree / name).exists() for name in ("Makefile", "Kbuild", "arch/arm64")):
         raise Error(f"{origin} is not a Linux source tree")
-    found = version_of((tree / "Makefile").read_text(errors="replace"))
-    if not found.startswith(f"{base()}."):
-        raise Error(f"{origin} is Linux {found}; the series is for {base()}.y")
+    return version_of((tree / "Makefile").read_text(errors="replace"))
+
+
+def snapshot(tree: Path, origin: Path, *add_options: str) -> str:
+    found = tree_version(tree, origin)
+    if (its := found.rpartition(".")[0]) != base():
+        hint = f"; add BASE={its}" * (its in bases())
+        raise Error(f"{origin} is Linux {found}; the series is for {base()}.y{hint}")
     # The threshold streams all files into one pack rather than 90,000 loose objects.
     fast = ("-c", "core.bigFileThreshold=1", "-c", "core.compression=1")
     in_store(tree, *fast, "add", "--all", *add_options, ".")
@@ -110,18 +151,16 @@ def import_tarball(path: Path) -> str:
     return git(store(), "rev-parse", tag)
 
 
-@functools.cache
+@once_per_base
 def stock() -> str:
     """Return the unpatched kernel's commit."""
     store()
     path = host.path_setting("KERNEL", ROOT) if setting("KERNEL") else download.tarball(base())
-    if path.is_dir():
-        say(f"reading {path}")
-        commit = snapshot(path, path)
-    elif path.is_file():
+    if path.is_file():
         commit = import_tarball(path)
     else:
-        raise Error(f"KERNEL={path} does not exist")
+        say(f"reading {path}")
+        commit = snapshot(path, path)
     say(f"Linux {version(commit)} from {path}")
     return commit
 
@@ -129,16 +168,11 @@ def stock() -> str:
 def apply(files: Sequence[Path]) -> str:
     """Apply patches with git am, in a checkout of only the files that they touch."""
     commit = stock()
-    for file in files:
-        if b"\r\n" in file.read_bytes():
-            raise Error(f"{file} has CRLF line ends; convert them to LF")
-    text = "".join(file.read_text(errors="replace") for file in files)
-    touched = set(re.findall(r"(?m)^(?:--- a|\+\+\+ b)(/\S+)", text))
     with scratch("am") as work:
         git(work, "init", "-q")
         objects = {"GIT_OBJECT_DIRECTORY": str(store() / "objects")}
         (work / ".git/info").mkdir(exist_ok=True)
-        (work / ".git/info/sparse-checkout").write_text("\n".join({"/Makefile", *touched}))
+        (work / ".git/info/sparse-checkout").write_text("\n/".join(["/Makefile", *touched(files)]))
         git(work, "config", "core.sparseCheckout", "true")
         git(work, "checkout", "-q", "--detach", commit, **objects)
         try:
@@ -146,12 +180,12 @@ def apply(files: Sequence[Path]) -> str:
         except Error as error:
             raise Error(
                 f"the series does not apply to this Linux {version(commit)}; "
-                f"is it patched already?\n{str(error).partition('failed:')[2].strip()}"
+                f"is it patched already?\n{error.output}"
             ) from error
         return git(work, "rev-parse", "HEAD", **objects)
 
 
-@functools.cache
+@once_per_base
 def patched() -> str:
     return apply(patches())
 
@@ -163,6 +197,6 @@ def checkout(name: str, commit: str) -> Path:
     return path
 
 
-@functools.cache
+@once_per_base
 def tree(with_series: bool = True) -> Path:
     return checkout("patched", patched()) if with_series else checkout("stock", stock())

@@ -31,9 +31,18 @@ FORMAT = (
 RANGE = "refs/tags/base..HEAD"
 
 
+def subject(patch: Path) -> str:
+    return patch.name.partition("-")[2]
+
+
+def gist(patch: Path) -> bytes:
+    """Return a patch without the blobs and line numbers, which differ between kernels."""
+    return re.sub(rb"(?m)^(index |@@ ).*", b"", patch.read_bytes())
+
+
 def digest(folder: Path) -> str:
     files = sorted(folder.glob("*.patch"))
-    return hashlib.sha256(b"".join(f.name.encode() + f.read_bytes() for f in files)).hexdigest()
+    return hashlib.sha256(b"".join(f.name.encode() + gist(f) for f in files)).hexdigest()
 
 
 def remember(tree: Path, folder: Path) -> None:
@@ -87,10 +96,39 @@ def refresh_cover_letter(tree: Path, letter: Path) -> None:
     write_if_changed(letter, f"{prose}\n\nPatches ({count}):\n{subjects}\n\n{stat}\n".encode())
 
 
+def store_patch(new: Path, folder: Path) -> None:
+    """Write a patch, as a link if a newer base has the same. Never write through a link."""
+    path, bases = folder / new.name, source.bases(folder.parent)
+    newer = bases[: bases.index(folder.name)]
+    for twin in (p for base in newer for p in (folder.parent / base).glob("*.patch")):
+        if subject(twin) == subject(new) and gist(twin) == gist(new):
+            path.unlink(missing_ok=True)
+            path.symlink_to(Path("..", twin.parent.name, twin.name))
+            return
+    if path.is_symlink():
+        path.unlink()
+    write_if_changed(path, new.read_bytes())
+
+
+def drop_patch(old: Path, successor: str | None) -> None:
+    """Other bases' links follow a patch that was renumbered, and keep one that was dropped."""
+    for link in old.parent.parent.glob("*/*.patch"):
+        if link.is_symlink() and link.readlink() == Path("..", old.parent.name, old.name):
+            link.unlink()
+            if successor:
+                link.symlink_to(Path("..", old.parent.name, successor))
+            else:
+                link.write_bytes(old.read_bytes())
+    old.unlink()
+
+
 def export(tree: Path, folder: Path) -> None:
     patches, _ = last_exchange(tree)
     if git(tree, "rev-list", "--merges", RANGE) or not git(tree, "rev-list", RANGE):
         raise Error(f"{tree} must have a straight line of commits on top of its tag 'base'")
+    version = source.version_of(git(tree, "show", "refs/tags/base:Makefile"))
+    if (its := version.rpartition(".")[0]) != folder.name:
+        raise Error(f"{tree} is on Linux {version}, not {folder.name}.y; give BASE={its}")
     source.store()
     with scratch("export") as work:
         git(tree, *FORMAT, "-o", work, RANGE)
@@ -103,13 +141,14 @@ def export(tree: Path, folder: Path) -> None:
                 "with 'make tree TREE=...' and cherry-pick your commits into that"
             )
         for name in names:
-            write_if_changed(folder / name, (work / name).read_bytes())
+            store_patch(work / name, folder)
+    successors = {subject(Path(name)): name for name in names}
     for file in folder.glob("*.patch"):
         if file.name not in names:
-            file.unlink()
-    version = source.version_of(git(tree, "show", "refs/tags/base:Makefile"))
+            drop_patch(file, successors.get(subject(file)))
     listing = "\n".join([f"# Exported from Linux {version}", *names, ""])
     write_if_changed(folder / "series", listing.encode())
-    refresh_cover_letter(tree, folder / "cover-letter.txt")
+    if (folder / "cover-letter.txt").exists():
+        refresh_cover_letter(tree, folder / "cover-letter.txt")
     remember(tree, folder)
     say(f"exported {len(names)} patches to {folder}")

@@ -33,11 +33,33 @@ def on_both_paths(test):
     return both
 
 
+def on_base(base):
+    """KERNEL= is for the base that was asked for. The others are downloaded."""
+    return mock.patch.dict(os.environ, {"BASE": base, "KERNEL": ""} if base != source.base() else {})
+
+
+def on_every_base(test):
+    @functools.wraps(test)
+    def each(self):
+        for base in source.bases():
+            with self.subTest(base), on_base(base):
+                test(self)
+
+    return each
+
+
 def boot(kernel, path, name, script, *files, **options):
     """Return the whole log of a guest that ran the implementation and atomics asked for."""
     log = Guest(kernel, CPUS[path], name, script, files, **options).run().check_complete()
     judge.check_implementation(log, path, kernel.has("ARM64_FAST_REFCOUNT"))
     return log
+
+
+def has_acquire():
+    """6.12 has no acquire or limited forms."""
+    return "_zero_acquire" in source.git(
+        source.store(), "show", f"{source.stock()}:include/linux/refcount.h"
+    )
 
 
 def probe(kernel):
@@ -78,10 +100,10 @@ def check_suites(case, kernel, log, path):
     if fast:
         check_ktap(case, kernel, log.boot)
     # The early initcall's warning is the only one of the boot.
-    expected = ["WARNING: lib/refcount.c:N at trap_at_init"] * (fast and warns)
-    seen = [re.sub(r":\d+(.*?)[.+].*", r":N\1", line) for line in SPLAT.findall(log.boot)]
-    case.assertEqual(seen, expected, log.where)
-    verdicts = judge.judge(log, path, fast, warns)
+    sites = [re.split("[.+]", site)[0] for site in judge.SITE.findall(log.boot)]
+    case.assertEqual(sites, ["trap_at_init"] * (fast and warns), log.where)
+    case.assertEqual(len(SPLAT.findall(log.boot)), len(sites), log.where)
+    verdicts = judge.judge(log, kernel.atomics(path), fast, warns)
     case.assertEqual([(v.trigger, v.problem) for v in verdicts if v.problem], [], log.where)
     case.assertNotIn("BUG: ", log.text, log.where)
 
@@ -102,5 +124,6 @@ class Sandboxed(unittest.TestCase):
 
     def forget(self):
         """Act as a new run of the harness."""
-        for function in (source.store, source.stock, source.patched, source.tree):
-            function.cache_clear()
+        source.store.cache_clear()
+        for results in source.REMEMBERED:
+            results.clear()

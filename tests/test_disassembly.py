@@ -8,7 +8,7 @@ from harness.build import build
 from harness.disassembly import TRAP, functions, symbols
 from harness.kernels import DEMO
 
-from .support import probe
+from .support import has_acquire, probe
 
 ATOMIC = re.compile(r"(ldadd|stadd|cas|ldx|ldax|stx|stlx|dmb|bl\b)")
 RELAXED = {"ldadd", "ldxr", "stxr"}
@@ -31,6 +31,8 @@ def ordering_problems(module):
     code = {f.name: list(f.code.values()) for f in functions(module)}
     problems = []
     for name, expected in EXPECTED.items():
+        if "casa" in expected and not has_acquire():
+            continue
         insns = code[f"probe_{name}"]
         found = {i if i.startswith("dmb") else i.split()[0] for i in insns if ATOMIC.match(i)}
         if found != expected:

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """Bad input, stale caches and unexported work, on a kernel of three files."""
 
+import gzip
 import os
 import shutil
 from unittest import mock
 
-from harness import build, host, source, worktree
+from harness import build, host, kconfig, source, worktree
 from harness.host import Error
 from harness.source import git
 
@@ -31,7 +32,7 @@ def contents(folder):
 class Tiny(Sandboxed):
     def setUp(self):
         super().setUp()
-        self.kernel, self.patches, self.tree = (self.tmp / name for name in ("k", "p", "tree"))
+        self.kernel, self.patches, self.tree = (self.tmp / n for n in ("k", "p/7.3", "tree"))
         host.write_if_changed(self.kernel / "arch/arm64/Kconfig", b"\n")
         (self.kernel / "Makefile").write_text("VERSION = 7\nPATCHLEVEL = 3\nSUBLEVEL = 1\n")
         (self.kernel / "Kbuild").write_text("stock\n")
@@ -122,6 +123,10 @@ class Worktree(Tiny):
         worktree.export(self.tree, self.patches)
         self.assertEqual(self.built_from(), "patched\n")
 
+    def test_a_tree_is_not_exported_to_another_base(self):
+        self.patches = shutil.copytree(self.patches, self.patches.with_name("6.12"))
+        self.assert_refuses(worktree.export, "is on Linux 7.3.1, not 6.12.y; give BASE=7.3")
+
     def test_tree_follows_the_patches(self):
         self.write_patch("pulled")
         worktree.create(self.tree, self.patches)
@@ -144,12 +149,69 @@ class Worktree(Tiny):
         self.assert_refuses(worktree.create, "not made by 'make tree'")
 
 
+class Links(Tiny):
+    """An older base links to the patches that it shares with a newer one."""
+
+    def setUp(self):
+        super().setUp()
+        worktree.create(self.tree, self.patches)
+        worktree.export(self.tree, self.patches)
+        self.older = shutil.copytree(self.patches, self.patches.with_name("6.12"))
+        self.link, self.old_tree = self.older / "0001-Change.patch", self.tmp / "old"
+        self.shared = self.link.read_bytes()
+        (self.kernel / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 1\n")
+        self.forget()
+        with mock.patch.dict(os.environ, BASE="6.12"):
+            worktree.create(self.old_tree, self.older)
+        worktree.export(self.old_tree, self.older)
+        self.assertEqual(str(self.link.readlink()), "../7.3/0001-Change.patch")
+
+    def export_newer(self, *files):
+        """Replace the newer base's commits with a new one, followed by those of the files."""
+        git(self.tree, "reset", "-q", "--hard", "base")
+        (self.tree / "arch/arm64/Kconfig").write_text("first\n")
+        git(self.tree, "commit", "-qam", "First")
+        for file in files:
+            git(self.tree, "am", "-q", file)
+        worktree.export(self.tree, self.patches)
+
+    def test_an_edit_does_not_go_through_the_link(self):
+        (self.old_tree / "Kbuild").write_text("backported\n")
+        git(self.old_tree, "commit", "-qa", "--amend", "--no-edit")
+        worktree.export(self.old_tree, self.older)
+        self.assertIn("+backported", self.link.read_text())
+        self.assertEqual((self.patches / self.link.name).read_bytes(), self.shared)
+
+    def test_a_link_follows_a_renumbered_patch(self):
+        self.export_newer(self.link)
+        self.assertEqual(str(self.link.readlink()), "../7.3/0002-Change.patch")
+
+    def test_a_dropped_patch_stays_in_the_older_base(self):
+        self.export_newer()
+        self.assertEqual((self.link.is_symlink(), self.link.read_bytes()), (False, self.shared))
+
+
 class Builds(Sandboxed):
     def test_a_dropped_option_is_named(self):
-        wanted = build.options("CONFIG_A=y\n# CONFIG_B is not set\nCONFIG_C=y\n")
-        build.check_options(wanted, {"CONFIG_A": "y", "CONFIG_C": "y"})
+        wanted = kconfig.options("CONFIG_A=y\n# CONFIG_B is not set\nCONFIG_C=y\n")
+        kconfig.check_options(wanted, {"CONFIG_A": "y", "CONFIG_C": "y"})
         with self.assertRaisesRegex(Error, r"Kconfig dropped CONFIG_C=y \(it is n\)"):
-            build.check_options(wanted, {"CONFIG_A": "y"})
+            kconfig.check_options(wanted, {"CONFIG_A": "y"})
+
+    def test_a_users_config_in_any_dress(self):
+        text = '# Linux/arm64 7.3.1 Kernel Configuration\nCONFIG_A="b c"\n# CONFIG_D is not set\n'
+        path, crlf = self.tmp / "config", text.replace("\n", "\r\n")
+        for data in (crlf.encode("utf-8-sig"), crlf.encode("utf-16"), gzip.compress(crlf.encode())):
+            path.write_bytes(data)
+            self.assertEqual(kconfig.read_users(path), {"CONFIG_A": '"b c"', "CONFIG_D": "n"})
+        for data, cause in {
+            gzip.compress(text.encode())[:-9]: "cannot read",
+            text.replace("arm64", "x86").encode(): "is for x86, not arm64",
+            b"hello\n": "no kernel configuration",
+        }.items():
+            path.write_bytes(data)
+            with self.assertRaisesRegex(Error, cause):
+                kconfig.read_users(path)
 
     def test_a_half_written_object_is_dropped(self):
         for age, name in enumerate(("whole.o", ".whole.o.cmd", ".half.o.cmd", "half.o")):

@@ -57,7 +57,7 @@ class Reports(unittest.TestCase):
         first = log.step("first")
         self.assertIn("module license 'Proprietary' taints kernel", first)
         self.assertRegex(first, r"counter at [0-9a-f]{16} held 0 \(0x00000000\)\n")
-        self.assertRegex(first, r"WARNING: lib/refcount.c:\d+ at probe_inc\+")
+        self.assertRegex(judge.SITE.search(first)[1], r"^probe_inc\+")
         self.assertRegex(first, r"\npc : probe_inc\+.*\nlr : caller_of_frameless\+")
         self.assertRegex(first, r"Call trace:\n probe_inc\+")
         self.assertNotRegex(first, "brk|el1h_64_sync")

@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from harness import host, source, worktree
 from harness.host import ROOT
 
+from .support import has_acquire, on_every_base
+
 # What checkpatch --strict may say, and why.
 EXCEPTIONS = {
     "FILE_PATH_CHANGES": "MAINTAINERS has patterns or catch-alls for the new files",
@@ -47,47 +49,57 @@ def checkpatch(path, *options):
 
 
 class Series(unittest.TestCase):
-    def test_checkpatch(self):
+    def assert_clean(self, jobs):
         source.tree()
-        jobs = [(patch,) for patch in source.patches()]
-        jobs += [(file, "--file") for file in sorted((ROOT / "guest").rglob("*.[ch]"))]
         with ThreadPoolExecutor(2) as pool:
             for job, output in zip(jobs, pool.map(lambda job: checkpatch(*job), jobs), strict=True):
-                with self.subTest(job[0].name):
+                with self.subTest(str(job[0].relative_to(ROOT))):
                     self.assertTrue("has no obvious style problems" in output, output)
 
-    def test_tags(self):
+    def test_checkpatch(self):
+        patches = {p.resolve() for b in source.bases() for p in source.patches(ROOT / "patches" / b)}
+        self.assert_clean([(patch,) for patch in sorted(patches)])
+        self.assert_clean([(file, "--file") for file in sorted((ROOT / "guest").rglob("*.[ch]"))])
+
+    @on_every_base
+    def test_changelogs(self):
+        newest = ROOT / "patches" / source.bases()[0]
         for patch in source.patches():
-            tags = re.findall(r"(?m)^[\w-]+-by: .*", patch.read_text())
-            self.assertEqual(tags, ["Assisted-by: LLM"], patch.name)
+            text = patch.read_text()
+            self.assertEqual(re.findall(r"(?m)^[\w-]+-by: .*", text), ["Assisted-by: LLM"], patch)
+            differs = patch.resolve().parent != newest
+            self.assertEqual(f"\n[ Backport from {newest.name}: " in text, differs, patch)
 
     def test_round_trip(self):
+        def state(folder):
+            return {f.name: (f.is_symlink(), f.read_bytes()) for f in folder.iterdir()}
+
         source.store()
         with host.scratch("round-trip") as work:
-            copy = shutil.copytree(source.patch_dir(), work / "patches")
+            copy = shutil.copytree(ROOT / "patches", work / "patches", symlinks=True) / source.base()
             worktree.create(work / "linux", copy)
             for patch in copy.glob("*.patch"):
                 patch.unlink()
             worktree.remember(work / "linux", copy)
             worktree.export(work / "linux", copy)
-            ours, exported = (
-                {f.name: f.read_bytes() for f in d.iterdir()} for d in (source.patch_dir(), copy)
-            )
-        if f"Linux {source.version(source.stock())}\n".encode() not in ours["series"]:
+            ours, exported = state(source.patch_dir()), state(copy)
+        if f"Linux {source.version(source.stock())}\n".encode() not in ours["series"][1]:
             # Another stable release has other blobs and line numbers.
             moved = re.compile(rb"(?m)^(index |@@ |# Exported from ).*")
             ours, exported = (
-                {n: moved.sub(b"", d) for n, d in f.items()} for f in (ours, exported)
+                {n: (link, moved.sub(b"", data)) for n, (link, data) in files.items()}
+                for files in (ours, exported)
             )
         self.assertEqual(sorted(ours), sorted(exported))
         self.assertEqual([name for name in ours if ours[name] != exported[name]], [])
 
+    @on_every_base
     def test_parts_apply_without_each_other(self):
         everything = source.patches()
         lockref = [p for p in everything if "-lockref-" in p.name]
         fixes = [[p] for p in everything if "-refcount-Saturate-" in p.name]
-        self.assertEqual(len(fixes), 2)
-        for dropped in (lockref, set(everything) - set(lockref), *fixes, fixes[0] + fixes[1]):
+        self.assertEqual(len(fixes), 1 + has_acquire())
+        for dropped in (lockref, set(everything) - set(lockref), *fixes, sum(fixes, [])):
             commit = source.apply([p for p in everything if p not in dropped])
             count = source.git(source.store(), "rev-list", "--count", f"{source.stock()}..{commit}")
             self.assertEqual(int(count), len(everything) - len(dropped))

@@ -75,7 +75,9 @@ IMPLEMENT(unchecked)
 IMPLEMENT(kernel)
 IMPLEMENT(c)
 IMPLEMENT(cmpxchg)
+#ifdef HAVE_ACQUIRE
 SHAPES(kernel_inc_not_zero_acquire, bool, refcount_inc_not_zero_acquire(&o->ref), BRANCH)
+#endif
 
 static noinline void last_put_or_lock(struct lockref *lockref)
 {
@@ -101,7 +103,9 @@ struct test {
 static const struct test tests[] = {
 	{ "empty empty", LIVE, empty_function, empty_loop },
 	TESTS(unchecked), TESTS(kernel), TESTS(c), TESTS(cmpxchg),
+#ifdef HAVE_ACQUIRE
 	TEST(kernel, inc_not_zero_acquire, "", LIVE),
+#endif
 	{ "kernel lockref_get", LIVE, lockref_get },
 	{ "kernel lockref_get_not_zero", LIVE, lockref_get_not_zero },
 	{ "kernel lockref_get_not_dead", LIVE, lockref_get_not_dead },
@@ -169,7 +173,7 @@ static void measure(const struct test *test, const char *shape, bool inlined)
 {
 	u64 ns, ticks;
 
-	lockref_init(&object.lockref);
+	spin_lock_init(&object.lockref.lock);
 	refcount_set(&object.ref, test->start);
 	preempt_disable();
 	if (!contended)

@@ -21,8 +21,10 @@ PROBE(dec_and_test, __refcount_dec_and_test(r, &old))
 PROBE(sub_and_test, __refcount_sub_and_test(i, r, &old))
 PROBE(inc_not_zero, __refcount_inc_not_zero(r, &old))
 PROBE(add_not_zero, __refcount_add_not_zero(i, r, &old))
+#ifdef HAVE_ACQUIRE
 PROBE(acquire, __refcount_add_not_zero_acquire(i, r, &old))
 PROBE(limited, __refcount_add_not_zero_limited_acquire(i, r, &old, 1000))
+#endif
 
 static refcount_t counter;
 
@@ -45,18 +47,30 @@ static void get_after_free(void)
 	probe_inc(stale, 0);
 }
 
+static void show(const char *name, bool (*operation)(refcount_t *r, int i), int start)
+{
+	bool ret;
+
+	refcount_set(&counter, start);
+	ret = operation(&counter, 1);
+	pr_info("probe: %s from %d: returns %d, leaves %d\n", name, start, ret,
+		refcount_read(&counter));
+}
+
+static bool dec_not_one(refcount_t *r, int i)
+{
+	return refcount_dec_not_one(r);
+}
+
 static void show_generic_faults(void)
 {
-	static const int starts[] = { INT_MAX, REFCOUNT_SATURATED, 0, INT_MIN, -1 };
-
-	for (int n = 0; n < ARRAY_SIZE(starts); n++) {
-		bool ret;
-
-		refcount_set(&counter, starts[n]);
-		ret = n < 2 ? probe_acquire(&counter, 1) : refcount_dec_not_one(&counter);
-		pr_info("probe: %s from %d: returns %d, leaves %d\n",
-			n < 2 ? "acquire" : "dec_not_one", starts[n], ret, refcount_read(&counter));
-	}
+#ifdef HAVE_ACQUIRE
+	show("acquire", probe_acquire, INT_MAX);
+	show("acquire", probe_acquire, REFCOUNT_SATURATED);
+#endif
+	show("dec_not_one", dec_not_one, 0);
+	show("dec_not_one", dec_not_one, INT_MIN);
+	show("dec_not_one", dec_not_one, -1);
 }
 
 static char *bug = "";

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from harness import host, judge
 from harness.guest import CPUS, Guest, program
-from harness.kernels import DEMO, OFF, VARIANTS, X86
+from harness.kernels import DEMO, NO_LSE, OFF, VARIANTS, X86
 
-from ..support import SUITES, boot, check_ktap, check_suites, probe, suites_guest
+from ..support import SUITES, boot, check_ktap, check_suites, on_base, probe, suites_guest
 
 PAUTH = "max,pauth-impdef=on"
 
@@ -46,6 +46,19 @@ class Matrix(unittest.TestCase):
     def test_preempt_rt_and_os(self):
         for log in self.suites(VARIANTS["rt+os"]):
             self.assertIn("PREEMPT_RT", log.boot)
+
+    def long_term(self, base):
+        with on_base(base):
+            for log in self.suites(DEMO) + self.suites(NO_LSE):
+                self.assertIn(f"Linux version {base}.", log.boot)
+            code = host.run("aarch64-linux-gnu-objdump", "-d", probe(NO_LSE))
+            self.assertEqual(("ldxr" in code, "ldadd" in code), (True, False))
+
+    def test_linux_6_18(self):
+        self.long_term("6.18")
+
+    def test_linux_6_12(self):
+        self.long_term("6.12")
 
     def test_pseudo_nmi(self):
         for log in self.suites(DEMO, append="irqchip.gicv3_pseudo_nmi=1"):

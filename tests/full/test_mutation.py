@@ -11,7 +11,7 @@ from harness.build import build, module_sources, modules
 from harness.guest import CPUS
 from harness.kernels import DEMO
 
-from ..support import boot
+from ..support import boot, has_acquire
 from ..test_disassembly import ordering_problems
 
 LSE = "arch/arm64/include/asm/atomic_lse.h"
@@ -124,8 +124,9 @@ class Mutation(unittest.TestCase):
             commit = source.apply([p for p in source.patches() if part not in p.name])
             return source.git(source.store(), "show", f"{commit}:{file}") + "\n"
 
-        header = Mutant("acquire", COMMON, without("Saturate-in-the-_not_zero", COMMON))
-        self.assertEqual(failing("unfixed-acquire", suite("refcount"), [header]), {header})
+        if has_acquire():
+            header = Mutant("acquire", COMMON, without("Saturate-in-the-_not_zero", COMMON))
+            self.assertEqual(failing("unfixed-acquire", suite("refcount"), [header]), {header})
 
         # The old function, as a header that the suite's calls are pointed at.
         old = without("Saturate-on-underflow", "lib/refcount.c")

@@ -13,7 +13,7 @@ from harness.guest import COUNTED, Guest
 from harness.judge import INT_MAX, INT_MIN, SATURATED
 from harness.kernels import DEMO, OFF, STOCK, X86
 
-from ..support import boot, on_both_paths, probe
+from ..support import boot, has_acquire, on_both_paths, probe
 
 LOAD = "step load insmod probe.ko bug="
 
@@ -39,11 +39,11 @@ class MixedModules(unittest.TestCase):
 
     def test_plain_module_in_a_trapping_kernel(self):
         report = self.load(DEMO, fast=False).step("load")
-        self.assertRegex(report, rf"(?s)at refcount_warn_saturate\+.*from 0: {SATURATED}")
+        self.assertRegex(report, rf"(?s)pc : refcount_warn_saturate\+.*from 0: {SATURATED}")
 
     def test_trapping_module_in_a_plain_kernel(self):
         report = self.load(OFF, fast=True).step("load")
-        self.assertRegex(report, rf"(?s)at probe_inc\+.*from 0: {SATURATED}")
+        self.assertRegex(report, rf"(?s)pc : probe_inc\+.*from 0: {SATURATED}")
 
     def test_trapping_module_is_refused_by_a_stock_kernel(self):
         status, text = self.load(STOCK, fast=True).result("load")
@@ -59,11 +59,12 @@ class GenericFaults(unittest.TestCase):
 
     @on_both_paths
     def test_are_in_stock_and_not_in_the_series(self, path):
-        faults = [(INT_MAX, 0, INT_MAX), (SATURATED, 0, SATURATED)]
+        faults = [(INT_MAX, 0, INT_MAX), (SATURATED, 0, SATURATED)] * has_acquire()
         faults += [(0, 1, 0), (INT_MIN, 1, INT_MAX), (-1, 1, -2)]
         self.assertEqual(self.results(STOCK, path), (faults, [judge.UNDERFLOW]))
         fixed = [(start, 1, SATURATED) for start, _, _ in faults]
-        self.assertEqual(self.results(DEMO, path), (fixed, [judge.OVERFLOW, judge.UNDERFLOW]))
+        warnings = [judge.OVERFLOW] * has_acquire() + [judge.UNDERFLOW]
+        self.assertEqual(self.results(DEMO, path), (fixed, warnings))
 
 
 class OptionOff(unittest.TestCase):
