@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from harness import host, source, worktree
 from harness.host import ROOT
 
-from .support import has_acquire, on_every_base
+from .support import has_acquire, on_base, on_every_base
 
 # What checkpatch --strict may say, and why.
 EXCEPTIONS = {
@@ -50,8 +50,8 @@ def checkpatch(path, *options):
 
 class Series(unittest.TestCase):
     def assert_clean(self, jobs):
-        source.tree()
-        with ThreadPoolExecutor(2) as pool:
+        with on_base(source.bases()[0]), ThreadPoolExecutor(2) as pool:
+            source.tree()
             for job, output in zip(jobs, pool.map(lambda job: checkpatch(*job), jobs), strict=True):
                 with self.subTest(str(job[0].relative_to(ROOT))):
                     self.assertTrue("has no obvious style problems" in output, output)
