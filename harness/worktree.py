@@ -79,7 +79,8 @@ def create(tree: Path, folder: Path) -> None:
         git(work, "init", "-q", "--initial-branch=series")
     say(f"checking out the series in {tree}")
     git(source.store(), "update-ref", "refs/heads/series", head)
-    git(work, "fetch", "-q", "--no-tags", source.store(), "series")
+    no_deltas = "--upload-pack=git -c pack.window=0 upload-pack"
+    git(work, "fetch", "-q", "--no-tags", no_deltas, source.store(), "series")
     git(work, "reset", "-q", "--hard", head)
     git(work, "tag", "--force", "base", source.stock())
     remember(work, folder)

@@ -90,7 +90,7 @@ class Apply(UsersTree):
         main, tree = self.unpack(checkout=True), self.tmp / "work tree"
         git(main, "config", "user.name", "Tester")
         git(main, "config", "user.email", "tester@example.com")
-        git(main, "worktree", "add", "-q", tree)
+        git(main, "worktree", "add", "-q", "--detach", tree)
         self.assert_applies(tree)
         self.assert_patched(tree)
         self.assertEqual(git(tree, "log", "-1", "--format=%cn"), "Tester")

@@ -27,6 +27,7 @@ class EachPatch(unittest.TestCase):
         kernel.configure()
         wanted = (out / ".config").read_text()
         (out / "configured").unlink()
+        built = set(ALWAYS)
         for commit in commits.split():
             with self.subTest(source.git(source.store(), "log", "-1", "--format=%s", commit)):
                 tree = source.checkout("each-patch", commit)
@@ -44,10 +45,34 @@ class EachPatch(unittest.TestCase):
                     (out / name).unlink(missing_ok=True)
                 output = kernel.make("W=1", *{*ALWAYS, *objects}, src=tree)
                 self.assertEqual(re.findall(r"(?im)^.*\bwarning:.*", output), [])
-                self.assertTrue(all((out / name).exists() for name in ALWAYS + objects))
+                built.update(objects)
+                # In place of a link: what the series refers to, it has defined by now.
+                listing = host.run("aarch64-linux-gnu-nm", *built, cwd=out)
+                names = re.findall(r"(?m) (\w) (\w*(?:refcount|lockref)\w*)$", listing)
+                defined = {name for kind, name in names if kind != "U"}
+                self.assertEqual({name for _, name in names} - defined, set())
 
 
 class Documentation(unittest.TestCase):
+    def test_sphinx_and_kernel_doc_have_no_warning(self):
+        host.need("sphinx-build")
+        tree, touched = source.tree(), source.touched(source.patches())
+        code = [name for name in touched if name.endswith((".c", ".h"))]
+        tool = next(tree.glob("[st]*/**/kernel-doc"))
+        self.assertIn("refcount_saturate", host.run(tool, *code, cwd=tree))
+        host.run(tool, "-none", "-Werror", *code, cwd=tree)
+
+        pages = [name.removeprefix("Documentation/") for name in touched if name.endswith(".rst")]
+        with host.scratch("sphinx") as out:
+            # Building these alone leaves links to and from the other pages unresolved.
+            options = ("-D", f"include_patterns={','.join(pages)}", "-D", f"root_doc={PAGE[14:-4]}")
+            env = {"srctree": str(tree), "PYTHONDONTWRITEBYTECODE": "1"}
+            host.run("sphinx-build", *options, "-w", out / "log", tree / "Documentation", out, env=env)
+            self.assertTrue(all((out / page).with_suffix(".html").exists() for page in pages))
+            lines = (out / "log").read_text().splitlines()
+        ours = [line for line in lines if re.search("refcount|lockref|sysctl/kernel", line)]
+        self.assertEqual([line for line in ours if "included in any toctree" not in line], [])
+
     def test_the_kunit_line_works(self):
         line = re.search(
             r"(?s)  (tools/testing/kunit/kunit.py.*?)\n\n", (source.tree() / PAGE).read_text()
