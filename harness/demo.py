@@ -77,6 +77,8 @@ def shell() -> None:
 def sweep() -> None:
     script = f"step sweep /lockref-sweep {shlex.join(setting('SWEEP').split())}"
     cpu, kernel = chosen_cpu(), chosen_kernel()
-    log = Guest(kernel, cpu, "sweep", script, [program(kernel, "lockref-sweep")], timeout=3600).run()
+    log = Guest(
+        kernel, cpu, "sweep", script, [program(kernel, "lockref-sweep")], timeout=3600
+    ).run()
     print(log.check_complete().step("sweep"))
     print("These rates are emulated and say nothing about hardware.")

@@ -35,7 +35,9 @@ def on_both_paths(test):
 
 def on_base(base):
     """KERNEL= is for the base that was asked for. The others are downloaded."""
-    return mock.patch.dict(os.environ, {"BASE": base, "KERNEL": ""} if base != source.base() else {})
+    return mock.patch.dict(
+        os.environ, {"BASE": base, "KERNEL": ""} if base != source.base() else {}
+    )
 
 
 def on_every_base(test):

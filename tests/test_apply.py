@@ -29,7 +29,12 @@ class UsersTree(unittest.TestCase):
 
     def unpack(self, commit=None, checkout=False):
         tree, commit = Path(tempfile.mkdtemp(dir=self.tmp)), commit or source.stock()
-        names = ["Makefile", "Kbuild", "include/trace/events/irq.h", *source.touched(source.patches())]
+        names = [
+            "Makefile",
+            "Kbuild",
+            "include/trace/events/irq.h",
+            *source.touched(source.patches()),
+        ]
         present = git(source.store(), "ls-tree", "--name-only", commit, *names).split()
         git(source.store(), "archive", "-o", self.tmp / "tar", commit, *present)
         host.run("tar", "-xf", self.tmp / "tar", "-C", tree)

@@ -57,7 +57,9 @@ class Series(unittest.TestCase):
                     self.assertTrue("has no obvious style problems" in output, output)
 
     def test_checkpatch(self):
-        patches = {p.resolve() for b in source.bases() for p in source.patches(ROOT / "patches" / b)}
+        patches = {
+            p.resolve() for b in source.bases() for p in source.patches(ROOT / "patches" / b)
+        }
         self.assert_clean([(patch,) for patch in sorted(patches)])
         self.assert_clean([(file, "--file") for file in sorted((ROOT / "guest").rglob("*.[ch]"))])
 
@@ -76,7 +78,9 @@ class Series(unittest.TestCase):
 
         source.store()
         with host.scratch("round-trip") as work:
-            copy = shutil.copytree(ROOT / "patches", work / "patches", symlinks=True) / source.base()
+            copy = (
+                shutil.copytree(ROOT / "patches", work / "patches", symlinks=True) / source.base()
+            )
             worktree.create(work / "linux", copy)
             for patch in copy.glob("*.patch"):
                 patch.unlink()

@@ -67,9 +67,11 @@ class Documentation(unittest.TestCase):
             # Building these alone leaves links to and from the other pages unresolved.
             options = ("-D", f"include_patterns={','.join(pages)}", "-D", f"root_doc={PAGE[14:-4]}")
             env = {"srctree": str(tree), "PYTHONDONTWRITEBYTECODE": "1"}
-            host.run("sphinx-build", *options, "-w", out / "log", tree / "Documentation", out, env=env)
+            host.run(
+                "sphinx-build", *options, "-w", out / "log", tree / "Documentation", out, env=env
+            )
             self.assertTrue(all((out / page).with_suffix(".html").exists() for page in pages))
-            lines = (out / "log").read_text().splitlines()
+            lines = (out / "log").read_text().replace(str(tree), "").splitlines()
         ours = [line for line in lines if re.search("refcount|lockref|sysctl/kernel", line)]
         self.assertEqual([line for line in ours if "included in any toctree" not in line], [])
 
