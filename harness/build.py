@@ -76,7 +76,8 @@ class Kernel:
 
     def atomics(self, path: str) -> str:
         """Name the atomics that it runs on a CPU that has those of path."""
-        return "LL/SC" if self.config.get("CONFIG_ARM64_USE_LSE_ATOMICS") == "n" else path
+        asked = self.config if isinstance(self.start, Path) else self.wanted
+        return "LL/SC" if asked.get("CONFIG_ARM64_USE_LSE_ATOMICS") == "n" else path
 
     def make(self, *args: Arg, log: str = "make", src: Path | None = None) -> str:
         """Run Kbuild and return what it printed."""

@@ -83,7 +83,7 @@ def run(*command: Arg, cwd: Path | None = None, env: Mapping[str, str] | None = 
     if result.returncode:
         words = shlex.join(map(str, command))[:200]
         output = (result.stdout + result.stderr)[-3000:].strip()
-        raise Error(f"{words} failed:\n{output}", output)
+        raise Error(f"{words} failed:\n{output}", output or "it gave no reason")
     return result.stdout
 
 

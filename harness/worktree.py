@@ -67,7 +67,7 @@ def create(tree: Path, folder: Path) -> None:
         patches, commit = last_exchange(tree)
         if git(tree, "rev-parse", "HEAD") != commit:
             raise Error(f"{tree} has commits that are not exported; run 'make export' first")
-        if patches == digest(folder):
+        if patches == digest(folder) and git(tree, "rev-parse", "refs/tags/base") == source.stock():
             say(f"{tree} is up to date")
             return
     head = source.apply(source.patches(folder))
@@ -120,6 +120,7 @@ def drop_patch(old: Path, successor: str | None) -> None:
                 link.symlink_to(Path("..", old.parent.name, successor))
             else:
                 link.write_bytes(old.read_bytes())
+                say(f"{link} is now a copy: {old.parent.name} has no patch of that name any more")
     old.unlink()
 
 

@@ -108,10 +108,20 @@ class Apply(UsersTree):
         self.assert_patched(tree)
         self.assertTrue(contents(self.tmp / ".git") == outer)
 
+    def test_a_checkout_that_converts_line_ends(self):
+        tree = self.unpack(checkout=True)
+        git(tree, "config", "core.autocrlf", "true")
+        shutil.rmtree(tree / "lib")
+        git(tree, "checkout", "lib")
+        self.assert_applies(tree)
+        self.assertIn(b"lockref_retries", (tree / "lib/lockref.c").read_bytes())
+
     def test_a_dirty_tree(self):
         tree = self.unpack(checkout=True)
         (tree / "Kbuild").write_text("mine\n")
         self.assert_refused(tree, "uncommitted changes.*Kbuild")
+        (tree / ".git/index.lock").touch()
+        self.assert_refused(tree, "index.lock exists")
         (tree / ".git/rebase-merge").mkdir()
         self.assert_refused(tree, "in the middle of")
 
@@ -121,10 +131,10 @@ class Apply(UsersTree):
         self.assert_refused(tree, "Count-retries.* conflicts with.*lock_events_list.h")
         self.assert_refused(self.commit_all(tree), "conflicts with")
 
-    def test_a_hook_that_refuses_a_late_patch(self):
+    def test_a_git_am_that_stops_halfway(self):
         tree = self.unpack(checkout=True)
         hook = tree / ".git/hooks/applypatch-msg"
-        host.write_if_changed(hook, b'#!/bin/sh\n! grep lockref: "$1"\n')
+        host.write_if_changed(hook, b'#!/bin/sh\n! grep lockref: "$1" || ! rm lib/lockref.c\n')
         hook.chmod(0o755)
         before = contents(tree), git(tree, "status"), git(tree, "log")
         self.assertIn("was undone", self.make("apply", f"KERNEL={tree}").stderr)
