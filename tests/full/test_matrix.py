@@ -6,6 +6,7 @@ import unittest
 from dataclasses import replace
 
 from harness import host, judge
+from harness.build import module_sources, modules
 from harness.guest import CPUS, Guest, program
 from harness.kernels import DEMO, NO_LSE, OFF, VARIANTS, X86
 
@@ -37,11 +38,15 @@ class Matrix(unittest.TestCase):
         kernel = VARIANTS["kcsan+64k"]
         for log in self.suites(kernel):
             self.assertIn("kcsan: enabled early", log.boot)
-        calls = host.run("aarch64-linux-gnu-objdump", "-dr", probe(kernel))
-        for name in ("inc", "add", "dec", "dec_and_test", "sub_and_test", "inc_not_zero"):
+        # Only the weak memory model sees barriers: a release, and the last put's acquire.
+        weak = "KCFLAGS=-DCONFIG_KCSAN_WEAK_MEMORY=1"
+        module = modules(kernel, "weak", module_sources("probe"), weak)[0]
+        calls = host.run("aarch64-linux-gnu-objdump", "-dr", module)
+        barriers = dict(inc=0, add=0, inc_not_zero=0, dec=1, dec_and_test=2, sub_and_test=2)
+        for name, count in barriers.items():
             body = re.search(rf"(?s)<probe_{name}>:\n(.*?)\n\n", calls)[1]
             self.assertIn("__kcsan_check_access", body, name)
-            self.assertEqual("__kcsan_release" in body, name[:3] in ("dec", "sub"), name)
+            self.assertEqual(body.count("\t__tsan_atomic_signal_fence"), count, name)
 
     def test_preempt_rt_and_os(self):
         for log in self.suites(VARIANTS["rt+os"]):
