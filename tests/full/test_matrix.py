@@ -42,7 +42,8 @@ class Matrix(unittest.TestCase):
         weak = "KCFLAGS=-DCONFIG_KCSAN_WEAK_MEMORY=1"
         module = modules(kernel, "weak", module_sources("probe"), weak)[0]
         calls = host.run("aarch64-linux-gnu-objdump", "-dr", module)
-        barriers = dict(inc=0, add=0, inc_not_zero=0, dec=1, dec_and_test=2, sub_and_test=2)
+        barriers = dict.fromkeys(("inc", "add", "inc_not_zero"), 0)
+        barriers |= {"dec": 1, "dec_and_test": 2, "sub_and_test": 2}
         for name, count in barriers.items():
             body = re.search(rf"(?s)<probe_{name}>:\n(.*?)\n\n", calls)[1]
             self.assertIn("__kcsan_check_access", body, name)
