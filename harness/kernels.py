@@ -14,8 +14,6 @@ OFF = Kernel("off", (*SMALL, "suites"))
 X86 = Kernel("x86", ("guest", "lean", "suites", "matrix/x86"), arch="x86_64")
 # Only the long-term kernels can be built without LSE.
 NO_LSE = Kernel("no-lse", (*DEMO.fragments, "matrix/no-lse"))
-DEFCONFIG = Kernel("defconfig", ("minimum", "fast"), start="defconfig")
-DEFCONFIG_STOCK = Kernel("defconfig-stock", ("minimum",), patched=False, start="defconfig")
 # Options that have nothing to do with each other share a build.
 VARIANTS = {
     name: Kernel(name, (*TESTED, *(f"matrix/{part}" for part in name.split("+"))), clang=clang)

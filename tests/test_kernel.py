@@ -1,10 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """The refcount half, in the demo kernel on both kinds of CPU."""
 
+import contextlib
+import gzip
+import io
+import os
 import re
 import unittest
+from unittest import mock
 
-from harness import judge
+from harness import demo, host, judge
 from harness.guest import CPUS, Guest, program
 from harness.host import Error
 from harness.kernels import DEMO
@@ -34,6 +39,21 @@ class Suites(unittest.TestCase):
         log = boot(DEMO, path, "selftests", script, folder / "run.sh", folder / "tests.txt")
         for name in names:
             self.assertRegex(log.step(name), rf"(?m)^{name}: saw '.*saturated': ok$")
+
+
+class UsersConfig(unittest.TestCase):
+    def test_is_kept_and_completed(self):
+        mine = ["CONFIG_EXPERT=y", "CONFIG_HZ_300=y", "# CONFIG_BUG is not set", "CONFIG_GONE=y"]
+        with host.scratch("config") as work, contextlib.redirect_stderr(io.StringIO()) as said:
+            (work / "my config").write_bytes(gzip.compress("\r\n".join(mine).encode()))
+            with mock.patch.dict(os.environ, CONFIG=str(work / "my config")):
+                kernel = demo.chosen_kernel()
+        self.assertEqual(kernel.config["CONFIG_HZ"], "300")
+        for name in ("BUG", "LKDTM", "ARM64_FAST_REFCOUNT"):
+            self.assertTrue(kernel.has(name))
+            self.assertIn(f" CONFIG_{name}=y\n", said.getvalue())
+        self.assertNotIn("CONFIG_PROC_FS", said.getvalue())
+        self.assertIn("changed 1 more (CONFIG_GONE)", said.getvalue())
 
 
 class Reports(unittest.TestCase):
