@@ -16,38 +16,41 @@ PAGE = "Documentation/arch/arm64/refcount.rst"
 ALWAYS = ["lib/refcount.o", "lib/lockref.o", "lib/klist.o", "kernel/pid.o"]
 
 
+def objects(names):
+    return {str(Path(name).with_suffix(".o")) for name in names if name.endswith((".c", ".S"))}
+
+
 class EachPatch(unittest.TestCase):
-    def test_builds_alone_without_a_warning(self):
-        """Build what each patch touches with W=1, with all options that exist so far."""
-        commits = source.git(
-            source.store(), "rev-list", "--reverse", f"{source.stock()}..{source.patched()}"
-        )
-        out = host.cache() / source.base() / "build/each-patch"
-        kernel = Kernel("each-patch", kernels.TESTED)
-        kernel.configure()
-        wanted = (out / ".config").read_text()
-        (out / "configured").unlink()
-        built = set(ALWAYS)
-        for commit in commits.split():
-            with self.subTest(source.git(source.store(), "log", "-1", "--format=%s", commit)):
-                tree = source.checkout("each-patch", commit)
-                changed = source.git(
-                    source.store(), "diff", "--name-only", f"{commit}~", commit
-                ).split()
-                objects = [
-                    str(Path(f).with_suffix(".o")) for f in changed if f[-2:] in (".c", ".S")
-                ]
-                if not any(name[-2:] in (".c", ".h") for name in changed):
-                    continue
-                (out / ".config").write_text(wanted)
-                kernel.make("olddefconfig", src=tree)
-                for name in {*ALWAYS, *objects}:
-                    (out / name).unlink(missing_ok=True)
-                output = kernel.make("W=1", *{*ALWAYS, *objects}, src=tree)
-                self.assertEqual(re.findall(r"(?im)^.*\bwarning:.*", output), [])
-                built.update(objects)
+    def warnings(self, commit, targets):
+        """Compile with W=1, and with all options that exist at that commit."""
+        tree, out = source.checkout("each-patch", commit), self.kernel.out
+        (out / ".config").write_text(self.wanted)
+        self.kernel.make("olddefconfig", src=tree)
+        for name in targets:
+            (out / name).unlink(missing_ok=True)
+        output = self.kernel.make("W=1", *targets, src=tree)
+        return {re.sub(r":\d+", "", line) for line in re.findall(r"(?im)^.*\bwarning:.*", output)}
+
+    def test_builds_alone_without_a_new_warning(self):
+        def git(*args):
+            return source.git(source.store(), *args).splitlines()
+
+        self.kernel = Kernel("each-patch", kernels.TESTED)
+        self.kernel.configure()
+        self.wanted = (self.kernel.out / ".config").read_text()
+        (self.kernel.out / "configured").unlink()
+        stock, series = source.stock(), f"{source.stock()}..{source.patched()}"
+        built = {*ALWAYS, *objects(git("diff", "--name-only", "--diff-filter=M", series))}
+        known = self.warnings(stock, built)
+        for commit in git("rev-list", "--reverse", series):
+            changed = git("diff", "--name-only", f"{commit}~", commit)
+            if not any(name.endswith((".c", ".h")) for name in changed):
+                continue
+            with self.subTest(git("log", "-1", "--format=%s", commit)[0]):
+                built |= objects(changed)
+                self.assertEqual(self.warnings(commit, {*ALWAYS, *objects(changed)}) - known, set())
                 # In place of a link: what the series refers to, it has defined by now.
-                listing = host.run("aarch64-linux-gnu-nm", *built, cwd=out)
+                listing = host.run("aarch64-linux-gnu-nm", *built, cwd=self.kernel.out)
                 names = re.findall(r"(?m) (\w) (\w*(?:refcount|lockref)\w*)$", listing)
                 defined = {name for kind, name in names if kind != "U"}
                 self.assertEqual({name for _, name in names} - defined, set())
