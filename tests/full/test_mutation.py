@@ -107,7 +107,9 @@ class Mutation(unittest.TestCase):
         killed = dict.fromkeys(failing("mutants", suite("refcount"), logic), "the model")
         rest = [mutant for mutant in logic if mutant not in killed]
         killed |= dict.fromkeys(failing("racers", suite("refcount_race"), rest), "a race")
-        code = module_sources("probe")["probe.c"].decode()
+        code = (
+            "#define HAVE_ACQUIRE\n" * has_acquire() + module_sources("probe")["probe.c"].decode()
+        )
         for mutant, module in zip(
             ordering, build_all("orders", [(m, code) for m in ordering]), strict=True
         ):
