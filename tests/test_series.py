@@ -31,6 +31,8 @@ PER_FILE = {
     # These test that a lock is free, and without lockdep.
     "lockref-Add-a-KUnit": ("USE_LOCKDEP",),
     "lockref-Test-the": ("USE_LOCKDEP",),
+    # 6.12 cannot register a const table.
+    "6.12/0019-lockref-Make-the-retry": ("CONST_STRUCT",),
     # Macros that generate functions, and the architecture's names for its registers.
     "bench.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE", "CAMELCASE"),
     # The macro's arguments are no parameter list; & needs its parentheses.
@@ -39,9 +41,10 @@ PER_FILE = {
 
 
 def checkpatch(path, *options):
+    name = f"{path.parent.name}/{path.name}"
     ignored = [
         *EXCEPTIONS,
-        *(t for part, types in PER_FILE.items() if part in path.name for t in types),
+        *(t for part, types in PER_FILE.items() if part in name for t in types),
     ]
     command = ["perl", "scripts/checkpatch.pl", "--strict", "--show-types", "--no-signoff"]
     command += ["--ignore", ",".join(ignored), *options, path]
