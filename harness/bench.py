@@ -107,20 +107,21 @@ def times(runs: int = 5) -> dict[str, Any]:
     """Alternate the two kernels, on this machine's CPU if KVM allows it."""
     cpu, accel = ("host", ("-accel", "kvm")) if kvm() else (CPUS["LSE"], MULTI_THREADED)
     insmod = f"insmod bench.ko rounds={1_000_000 if kvm() else 20_000}"
-    script = f"step a {insmod}; rmmod bench; step b {insmod} contended=1; {SYSCALLS}"
+    # These kernels cannot unload a module, so each use of it takes a boot.
+    scripts = (f"step ops {insmod}; {SYSCALLS}", f"step ops {insmod} contended=1")
     smp = min(max(2, len(os.sched_getaffinity(0))), 64)
     seen: dict[str, Any] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     guests = []
     for series in (False, True):
         kernel = kernels.bench("gcc", series, apparmor=True)
         files = [guest_module(kernel, "bench"), program(kernel, "syscalls")]
-        guests.append(Guest(kernel, cpu, "timed", script, files, smp=smp, accel=accel))
+        guests += [Guest(kernel, cpu, "timed", s, files, smp=smp, accel=accel) for s in scripts]
     for guest in guests * runs:
         say(f"timing {guest.kernel.name} on {cpu}")
         log = guest.run().check_complete()
         path = "LSE" if "detected: LSE atomic" in log.boot else "LL/SC"
         judge.check_implementation(log, path, fast=guest.kernel.patched)
-        text = "".join(map(log.step, ("a", "b", "syscalls")))
+        text = log.step("ops") + (log.step("syscalls") if SYSCALLS in guest.script else "")
         for unit in ("ns", "cycles"):
             for (impl, op, shape), value in samples(text, unit).items():
                 if column := label(guest.kernel, impl):
