@@ -38,7 +38,7 @@ class Kernel:
     patched: bool = True
     clang: bool = False
     arch: str = "arm64"
-    start: str | Path = "tinyconfig"  # a Kbuild target, or a user's file
+    start: Path | None = None  # a user's .config, in place of tinyconfig
 
     @property
     def src(self) -> Path:
@@ -76,7 +76,7 @@ class Kernel:
 
     def atomics(self, path: str) -> str:
         """Name the atomics that it runs on a CPU that has those of path."""
-        asked = self.config if isinstance(self.start, Path) else self.wanted
+        asked = self.config if self.start else self.wanted
         return "LL/SC" if asked.get("CONFIG_ARM64_USE_LSE_ATOMICS") == "n" else path
 
     def make(self, *args: Arg, log: str = "make", src: Path | None = None) -> str:
@@ -92,23 +92,23 @@ class Kernel:
         host.need(*host.BASIC)
         if self.clang:
             host.need("clang-19", "ld.lld-19", "llvm-ar-19")
-        if self.start != "tinyconfig":
+        if self.start:
             host.need("openssl/bio.h", "openssl", "cpio")
         if self.arch != "arm64":
             host.need(f"{self.cross}gcc", "gelf.h", "qemu-system-x86_64")
         if re.search(r"[\s:]", str(self.out)):
             raise Error(f"Kbuild cannot build under '{host.cache()}'; set CACHE= to a plainer path")
         text = text_of(self.wanted)
-        start = text_of(read_users(self.start)) if isinstance(self.start, Path) else self.start
+        start = text_of(read_users(self.start)) if self.start else "tinyconfig"
         content = source.content(source.patched() if self.patched else source.stock())
         compiler = run("clang-19" if self.clang else f"{self.cross}gcc", "--version")
         inputs = hashlib.sha256((start + text + content + compiler).encode()).hexdigest()
         stamp = self.out / "configured"
         if not stamp.exists() or stamp.read_text() != inputs:
             stamp.unlink(missing_ok=True)
-            if isinstance(self.start, Path):
+            if self.start:
                 host.write_if_changed(self.out / ".config", start.encode())
-            self.make("olddefconfig" if isinstance(self.start, Path) else start, log="configure")
+            self.make("olddefconfig" if self.start else "tinyconfig", log="configure")
             (self.out / "start.config").write_text(text_of(self.config))
             merge = self.src / "scripts/kconfig/merge_config.sh"
             (self.out / "wanted.config").write_text(text)
@@ -132,7 +132,7 @@ def build(kernel: Kernel) -> Kernel:
         drop_unfinished(kernel.out)
     busy.touch()
     # A full-size configuration has thousands of modules that no guest loads.
-    kernel.make(kernel.image.name, *["modules"] * (kernel.start == "tinyconfig"), log="build")
+    kernel.make(kernel.image.name, *["modules"] * (not kernel.start), log="build")
     busy.unlink()
     return kernel
 
