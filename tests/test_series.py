@@ -7,7 +7,7 @@ import subprocess
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import host, source, worktree
+from harness import apply, host, source, worktree
 from harness.host import ROOT
 
 from .support import has_acquire, on_base, on_every_base
@@ -103,7 +103,7 @@ class Series(unittest.TestCase):
     @on_every_base
     def test_parts_apply_without_each_other(self):
         everything = source.patches()
-        lockref = [p for p in everything if "-lockref-" in p.name]
+        lockref = [p for p in everything if apply.half_of(p) == "lockref"]
         fixes = [[p] for p in everything if "-refcount-Saturate-" in p.name]
         self.assertEqual(len(fixes), 1 + has_acquire())
         for dropped in (lockref, set(everything) - set(lockref), *fixes, sum(fixes, [])):
