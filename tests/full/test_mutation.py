@@ -25,6 +25,7 @@ REGIONS = {
     GLUE: ("static __always_inline", "#undef"),
     COMMON: ("#ifdef arch_refcount_trap", "#else"),
 }
+CLANG_ONLY = re.compile(r"(?s)IS_ENABLED\(CONFIG_CC_IS_CLANG\)(.*?\n\t} else)")
 # A pattern, and what each of its matches is replaced with in turn.
 LOGIC = {
     r"=@ccgt": ("=@ccge", "=@cchi"),
@@ -39,12 +40,17 @@ LOGIC = {
     r"\tcbz\t": ("\tcbnz\t",),
     r"old > 1;": ("old > 0;",),
     r" \|\| i < 0": ("",),
-    r"\(i > 0\)": ("(i >= 0)",),
+    r"\(i > 0\)(?! \?)": ("(i >= 0)",),
+    r"old > 0\)": ("old >= 0)",),
+    r"old > i": ("old != i",),
+    r"new >= 0": ("new != 0",),
+    r"if \(!new\)": ("if (new <= 0)",),
     r"likely\(!new\)": ("likely(new <= 0)",),
 }
 ORDERING = {
     r"\tldaddl\t": ("\tldadd\t",),
     r"\tstlxr\t": ("\tstxr\t",),
+    r"sub_release": ("sub_relaxed",),
     r"smp_acquire__after_ctrl_dep\(\)": ("barrier()",),
 }
 
@@ -55,16 +61,24 @@ class Mutant(NamedTuple):
     text: str
 
 
+def as_with_clang(text):
+    """Have GCC compile the branch that is meant for Clang."""
+    return CLANG_ONLY.sub(r"true\1", text)
+
+
 def mutants(rules):
     for file, (first, last) in REGIONS.items():
         text = (source.tree() / file).read_text()
         start = text.index(first)
+        clang_only = [range(*match.span()) for match in CLANG_ONLY.finditer(text)]
         for pattern, replacements in rules.items():
             for match in re.compile(pattern).finditer(text, start, text.index(last, start)):
                 line = text.count("\n", 0, match.start()) + 1
+                for_clang = any(match.start() in span for span in clang_only)
                 for new in replacements:
                     title = f"{file.rpartition('/')[2]}:{line}: {match[0].strip()} -> {new.strip()}"
-                    yield Mutant(title, file, text[: match.start()] + new + text[match.end() :])
+                    changed = text[: match.start()] + new + text[match.end() :]
+                    yield Mutant(title, file, as_with_clang(changed) if for_clang else changed)
 
 
 def build_all(name, jobs):
@@ -83,8 +97,9 @@ def suite(name):
 
 def failing(name, code, candidates):
     """Return those of the mutants on which a suite fails. The original has to pass it."""
-    original = Mutant("original", GLUE, (source.tree() / GLUE).read_text())
-    everyone = [original, *candidates]
+    text = (source.tree() / GLUE).read_text()
+    originals = [Mutant("original", GLUE, t) for t in (text, as_with_clang(text))]
+    everyone = [*originals, *candidates]
     built = build_all(name, [(mutant, code) for mutant in everyone])
     verdicts = {mutant: set() for mutant in everyone}
     for path in CPUS:
@@ -94,7 +109,8 @@ def failing(name, code, candidates):
         log = boot(DEMO, path, name, script, *ours, append="kunit.filter_glob=mutant_*")
         for ko, mutant in ours.items():
             verdicts[mutant].add(re.search(r"(?m)^(ok|not ok) 1 mutant_", log.step(ko.stem))[1])
-    assert verdicts.pop(original) == {"ok"}, "the suite fails without a mutation"
+    for original in originals:
+        assert verdicts.pop(original) == {"ok"}, "the suite fails without a mutation"
     return {mutant for mutant, seen in verdicts.items() if seen == {"not ok"}}
 
 
