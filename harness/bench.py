@@ -177,7 +177,13 @@ def main() -> None:
         raise Error("COMPILERS must be 'gcc' or 'gcc clang'")
     out = host.path_setting("OUT", host.ROOT / "bench-results")
     out.mkdir(parents=True, exist_ok=True)
+    config = host.path_setting("CONFIG", host.ROOT)
+    own = [kernels.custom(config, series) for series in (False, True) if host.setting("CONFIG")]
+    for kernel in own:
+        kernel.configure()
     results = measure(compilers)
+    if own:
+        results["config_size"] = {"config": config.name, **size.totals(*own)}
     if long:
         results["lkdtm_timing"] = lkdtm_timing()
     if timed:

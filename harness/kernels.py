@@ -27,8 +27,9 @@ VARIANTS = {
 }
 
 
-def custom(config: Path) -> Kernel:
-    return Kernel("custom", ("minimum", "fast"), start=config)
+def custom(config: Path, series: bool = True) -> Kernel:
+    name = "custom" if series else "custom-stock"
+    return Kernel(name, ("minimum", *("fast",) * series), patched=series, start=config)
 
 
 def bench(compiler: str, series: bool, apparmor: bool = False) -> Kernel:

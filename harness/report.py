@@ -84,16 +84,20 @@ def syscalls(results: Results, compiler: str) -> str:
     return table(("workload", "generic", "series", "change"), rows)
 
 
-def sizes(size: Results) -> str:
-    stock, series = size["function_bytes"].values()
-    pairs = {"all functions": (stock, series)}
+def size_table(size: Results) -> str:
+    pairs = {"all functions": tuple(size["function_bytes"].values())}
     pairs |= {
         name: (n, size["sections"]["series"][name]) for name, n in size["sections"]["stock"].items()
     }
     rows = [(name, a, b, f"{b - a:+}", f"{percent(a, b):+.3f}%") for name, (a, b) in pairs.items()]
+    return table(("bytes", "stock", "series", "change", "relative"), rows)
+
+
+def sizes(size: Results) -> str:
+    stock, series = size["function_bytes"].values()
     return "\n".join(
         [
-            table(("bytes", "stock", "series", "change", "relative"), rows),
+            size_table(size),
             "",
             f"- Limit for all functions: {SIZE_LIMIT}%.",
             f"- {size['sites']} trap sites, {(series - stock) / size['sites']:+.1f} bytes each.",
@@ -141,6 +145,8 @@ def render(results: Results) -> str:
     if "lkdtm_timing" in results:
         parts["LKDTM's timing triggers"] = lkdtm_timing(results["lkdtm_timing"])
     parts["Size"] = sizes(results["size"])
+    if own := results.get("config_size"):
+        parts[f"Size with {own['config']}"] = size_table(own)
     windows = [(name, both(cell)) for name, cell in results["window"].items()]
     parts["From a bad store to its saturation"] = table(("code", "instructions"), windows)
     columns = (

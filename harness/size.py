@@ -27,25 +27,33 @@ def sections(kernel: Kernel) -> dict[str, int]:
     return {row[0]: int(row[1]) for row in rows if row and row[0] in SECTIONS}
 
 
-def compare(stock: Kernel, series: Kernel) -> dict[str, Any]:
+def totals(stock: Kernel, series: Kernel) -> dict[str, Any]:
     images = [build(kernel).out / "vmlinux" for kernel in (stock, series)]
     bloat = run(sys.executable, stock.src / "scripts/bloat-o-meter", "-t", "-p", TOOLS, *images)
-    total = re.search(r"Total: Before=(\d+), After=(\d+)", bloat)
-    old, new = (functions(image) for image in images)
+    if not (total := re.search(r"Total: Before=(\d+), After=(\d+)", bloat)):
+        raise Error(f"bloat-o-meter gave no total for {images[1]}")
+    return {
+        "function_bytes": {"stock": int(total[1]), "series": int(total[2])},
+        "sections": {"stock": sections(stock), "series": sections(series)},
+        "bloat_o_meter": bloat.splitlines(),
+    }
+
+
+def compare(stock: Kernel, series: Kernel) -> dict[str, Any]:
+    """Return the totals, and what the disassembly says about where they come from."""
+    old, new = (functions(build(kernel).out / "vmlinux") for kernel in (stock, series))
     trapping = [f for f in new if any(map(TRAP.match, f.code.values()))]
-    if not total or not trapping:
-        raise Error(f"{images[1]} has no refcount traps, or bloat-o-meter gave no total")
+    if not trapping:
+        raise Error(f"{series.out}/vmlinux has no refcount traps")
     old_names, new_names = ({f.name.split(".")[0] for f in fs} for fs in (old, new))
     calling = [f for f in old if any("<refcount_warn_saturate>" in i for i in f.code.values())]
     was_framed = {f.name for f in calling if framed(f)}
     lkdtm = {f.name for f in functions(series.out / "drivers/misc/lkdtm/refcount.o")}
     helpers = {f.name.split(".")[0] for f in trapping if f.name not in lkdtm}
     return {
-        "function_bytes": {"stock": int(total[1]), "series": int(total[2])},
-        "sections": {"stock": sections(stock), "series": sections(series)},
+        **totals(stock, series),
         "sites": sum(bool(TRAP.match(i)) for f in trapping for i in f.code.values()),
         "lost_frame": sorted(f.name for f in trapping if f.name in was_framed and not framed(f)),
         "no_longer_inlined": sorted(helpers - old_names),
         "now_inlined": sorted({f.name.split(".")[0] for f in calling} - new_names),
-        "bloat_o_meter": bloat.splitlines(),
     }
