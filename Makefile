@@ -20,10 +20,10 @@ help:
 	@echo 'make lint       run ruff, mypy and shellcheck'
 
 $(HARNESS): python
-	@$(PYTHON) -m harness $@
+	@$(PYTHON) -X utf8 -m harness $@
 
 test test-full lint: python
-	@$(PYTHON) -m tests.run $@
+	@$(PYTHON) -X utf8 -m tests.run $@
 
 # The harness installs everything else that is missing.
 python:
