@@ -68,12 +68,13 @@ class Series(unittest.TestCase):
 
     @on_every_base
     def test_changelogs(self):
-        newest = ROOT / "patches" / source.bases()[0]
+        bases = source.bases()
         for patch in source.patches():
             text = patch.read_text()
             self.assertEqual(re.findall(r"(?m)^[\w-]+-by: .*", text), ["Assisted-by: LLM"], patch)
-            differs = patch.resolve().parent != newest
-            self.assertEqual(f"\n[ Backport from {newest.name}: " in text, differs, patch)
+            newer = bases[: bases.index(patch.resolve().parent.name)]
+            notes = re.findall(r"\n\[ Backport from (\S+): ", text)
+            self.assertEqual([base in newer for base in notes], [True] * bool(newer), patch)
 
     def test_round_trip(self):
         def state(folder):
