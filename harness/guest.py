@@ -10,7 +10,7 @@ from . import host
 from .build import Kernel, build
 from .busybox import busybox
 from .host import ROOT, Arg, Error, run
-from .log import Log
+from .log import Log, without_replays
 
 # Only the CPU model chooses between the two kinds of atomics.
 CPUS = {"LSE": "neoverse-n1", "LL/SC": "cortex-a57"}
@@ -82,7 +82,7 @@ class Guest:
 
     def read_log(self) -> Log:
         # Line ends become LF here.
-        return Log(self.log_path.read_text(errors="replace"), str(self.log_path))
+        return Log(without_replays(self.log_path.read_text(errors="replace")), str(self.log_path))
 
     def run(self) -> Log:
         """Return the log of a guest that stopped by itself, if only by crashing."""

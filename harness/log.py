@@ -7,6 +7,12 @@ from dataclasses import dataclass
 from .host import Error
 
 CRASH = re.compile(r"(?m)^.*(?:Internal error: |Unable to handle kernel|Kernel panic|Oops: ).*$")
+# A CPU that takes the console over repeats the message that was being written.
+REPLAY = re.compile(r"(?m)^(?:(.*)\n+)?\*\* replaying previous printk message \*\*\n(?(1)(?=\1))")
+
+
+def without_replays(text: str) -> str:
+    return REPLAY.sub("", text)
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from harness import judge
 from harness.host import Error
-from harness.log import Log
+from harness.log import Log, without_replays
 
 GOOD, GENERIC, OOPS = (
     (Path(__file__).parent / "logs" / f"{name}.log").read_text()
     for name in ("good", "generic", "oops")
 )
 TRIGGER = "REFCOUNT_INC_ZERO"
+REPLAYING = "** replaying previous printk message **\n"
 # Text in that trigger's step, what replaces it, and the cause that the judge must name.
 DAMAGE = [
     ("Zero detected: saturated", "Fail: zero not detected, incremented to 1", "incremented to 1"),
@@ -52,6 +53,15 @@ class Judge(unittest.TestCase):
                 found = problems(GOOD.replace(step, step.replace(old, new)))
                 self.assertEqual(list(found), [TRIGGER])
                 self.assertIn(cause, found[TRIGGER])
+
+    def test_a_message_that_the_console_replays_counts_once(self):
+        line = f"refcount_t: {judge.FROM_ZERO}.\n"
+        for written in (line, line[:15] + "\n", line + "\n", ""):
+            replayed = GOOD.replace(line, written + REPLAYING + line)
+            self.assertNotEqual(replayed, GOOD)
+            self.assertEqual(without_replays(replayed), GOOD)
+        twice = GOOD.replace(line, line * 2)
+        self.assertEqual(without_replays(twice), twice)
 
     def test_the_wrong_cpu_path_fails(self):
         self.assert_all_fail(problems(GOOD, "LL/SC"), "the CPU uses LSE atomics, not LL/SC")
