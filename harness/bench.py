@@ -22,6 +22,8 @@ SYSCALLS = (
     "ifconfig lo up; mount -t securityfs none /sys/kernel/security;"
     "step lsm cat /sys/kernel/security/lsm; step syscalls /syscalls"
 )
+# A random address space layout moves the cost of fork by up to 4%.
+APPEND = "kunit.enable=0 norandmaps"
 # The guest's /proc/uptime is in hundredths of a second: 10 million instructions.
 TIMING = "timed() { cat /proc/uptime; fire $1; cat /proc/uptime; }; step timing timed "
 
@@ -44,7 +46,7 @@ def counts(text: str) -> dict[tuple[str, str, str], int]:
 
 
 def counted(kernel: Kernel, path: str, name: str, script: str, *files: Path) -> Log:
-    guest = Guest(kernel, CPUS[path], name, script, files, smp=1, accel=COUNTED, timeout=1800)
+    guest = Guest(kernel, CPUS[path], name, script, files, APPEND, 1, COUNTED, timeout=1800)
     log = guest.run().check_complete()
     judge.check_implementation(log, path, fast=kernel.patched)
     return log
@@ -115,7 +117,7 @@ def times(runs: int = 5) -> dict[str, Any]:
     for series in (False, True):
         kernel = kernels.bench("gcc", series, apparmor=True)
         files = [guest_module(kernel, "bench"), program(kernel, "syscalls")]
-        guests += [Guest(kernel, cpu, "timed", s, files, smp=smp, accel=accel) for s in scripts]
+        guests += [Guest(kernel, cpu, "timed", s, files, APPEND, smp, accel) for s in scripts]
     for guest in guests * runs:
         say(f"timing {guest.kernel.name} on {cpu}")
         log = guest.run().check_complete()
