@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each patch alone, the documentation and the documented kunit.py line."""
+"""Each patch alone, the documentation, the documented kunit.py line and the benchmark."""
 
 import re
 import shlex
@@ -7,7 +7,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from harness import host, kernels, source
+from harness import bench, host, kernels, report, source
 from harness.build import Kernel
 from harness.guest import CPUS
 
@@ -96,3 +96,20 @@ class Documentation(unittest.TestCase):
                 cwd=source.tree(),
             )
             self.assertRegex(log.read_text(), r"Ran 15 tests: passed: 14, skipped: 1\n")
+
+
+class Benchmark(unittest.TestCase):
+    def test_counts_repeat_and_keep_their_limits(self):
+        first, second = (bench.measure(["gcc", "clang"]) for _ in range(2))
+        self.assertEqual(first, second)
+        self.assertEqual(report.missed(first), [])
+
+    def test_timed_mode(self):
+        times = bench.times(runs=2)
+        self.assertEqual(times["emulated"], not bench.kvm())
+        for name in ("inc (function)", "get_put (contended)", "tcp (syscall)"):
+            for column in ("generic", "series"):
+                median, low, high = times["median_min_max"][name][column]["ns"]
+                self.assertTrue(low <= median <= high and high != 0)
+        self.assertIsNotNone(times["median_min_max"]["get_put (contended)"]["series"]["cycles"])
+        self.assertIn("get_put (contended)", report.times(times))
