@@ -147,7 +147,10 @@ class Apply(UsersTree):
         self.assert_refused(tree / "lib", "not a Linux source tree")
         self.assert_refused(tree / "nowhere", "does not exist")
         (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 1\nSUBLEVEL = 8\n")
-        self.assert_refused(tree, "is Linux 6.1.8; there is a series for 7.3.y, 6.18.y, 6.12.y")
+        newer = "".join(f"{base}.y, " for base in source.bases()[:-3])
+        self.assert_refused(
+            tree, f"is Linux 6.1.8; there is a series for {newer}7.3.y, 6.18.y, 6.12.y"
+        )
         self.assertIn("name the tree", self.make("apply").stderr)
 
 
