@@ -23,7 +23,7 @@ SYSCALLS = (
     "step lsm cat /sys/kernel/security/lsm; step syscalls /syscalls"
 )
 # A random address space layout moves the cost of fork by up to 4%.
-APPEND = "kunit.enable=0 norandmaps"
+APPEND = f"{Guest.append} norandmaps"
 # The guest's /proc/uptime is in hundredths of a second: 10 million instructions.
 TIMING = "timed() { cat /proc/uptime; fire $1; cat /proc/uptime; }; step timing timed "
 
