@@ -8,7 +8,7 @@ from .build import Kernel
 SMALL = ("guest", "lean", "arm64")
 TESTED = (*SMALL, "fast", "suites", "trap-suite")
 
-DEMO = Kernel("demo", (*TESTED, "demo"))
+DEMO = Kernel("demo", (*TESTED, "demo", "history"))
 STOCK = Kernel("stock", SMALL, patched=False)
 OFF = Kernel("off", (*SMALL, "suites"))
 X86 = Kernel("x86", ("guest", "lean", "suites", "matrix/x86"), arch="x86_64")

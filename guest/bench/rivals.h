@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The implementations that the benchmark compares, with the same six operations.
+ * The implementations that the benchmark compares, with the same four operations.
  */
 #include <linux/refcount.h>
 
@@ -23,61 +23,6 @@ OPS(unchecked, atomic_add(i, &r->refs), atomic_dec(&r->refs),
 /* Whichever this kernel has. */
 OPS(kernel, __refcount_add(i, r, NULL), __refcount_dec(r, NULL),
 	__refcount_sub_and_test(i, r, NULL), __refcount_add_not_zero(1, r, NULL))
-
-/* The best plain C: one merged test and one call, which sorts out the kind. */
-static noinline __cold void failed(refcount_t *r, enum refcount_saturation_type t, int old)
-{
-	refcount_warn_saturate(r, t == REFCOUNT_ADD_OVF && !old ? REFCOUNT_ADD_UAF : t);
-}
-
-static __always_inline bool bad_sum(int old, int i)
-{
-	return statically_true(i > 0) ? old + i <= i : (old <= 0) | (old + i < 0);
-}
-
-static __always_inline void c_add(int i, refcount_t *r)
-{
-	int old = atomic_fetch_add_relaxed(i, &r->refs);
-
-	if (unlikely(bad_sum(old, i)))
-		failed(r, REFCOUNT_ADD_OVF, old);
-}
-
-static __always_inline void c_dec(refcount_t *r)
-{
-	int old = atomic_fetch_sub_release(1, &r->refs);
-
-	if (unlikely(old <= 1))
-		failed(r, REFCOUNT_DEC_LEAK, old);
-}
-
-static __always_inline bool c_sub_and_test(int i, refcount_t *r)
-{
-	int old = atomic_fetch_sub_release(i, &r->refs);
-
-	if (statically_true(i > 0) ? old > i : (old > 0) & (old - i > 0))
-		return false;
-	if (unlikely(old != i || i <= 0)) {
-		failed(r, REFCOUNT_SUB_UAF, old);
-		return false;
-	}
-	smp_acquire__after_ctrl_dep();
-	return true;
-}
-
-static __always_inline bool c_inc_not_zero(refcount_t *r)
-{
-	int old = refcount_read(r);
-
-	do {
-		if (unlikely(!old))
-			return false;
-	} while (!atomic_try_cmpxchg_relaxed(&r->refs, &old, old + 1));
-
-	if (unlikely(bad_sum(old, 1)))
-		failed(r, REFCOUNT_ADD_NOT_ZERO_OVF, old);
-	return true;
-}
 
 /*
  * As before v5.5: out of line, and a cmpxchg loop that checks before it stores,
