@@ -2,7 +2,10 @@
 # docs/using.md describes the targets and the variables.
 
 PYTHON ?= python3
-HARNESS := demo shell sweep bench apply dist tree export
+HARNESS := demo shell sweep bench hwbench apply dist tree export backports
+
+# The harness says where a bad value came from.
+export GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
 
 .PHONY: help $(HARNESS) test test-full lint python
 .NOTPARALLEL:
@@ -11,11 +14,13 @@ help:
 	@echo 'make demo       build a patched kernel and fire the LKDTM refcount triggers'
 	@echo 'make shell      boot that kernel to a prompt'
 	@echo 'make sweep      run the lockref workload over several retry bounds'
-	@echo 'make bench      count instructions and bytes, stock against patched'
+	@echo 'make bench      count instructions and bytes, mainline against the series'
+	@echo 'make hwbench    build a program that times the operations on any arm64 machine'
 	@echo 'make apply      apply the series to your own tree, KERNEL=path'
-	@echo 'make dist       write an mbox for each base and a source tarball, in dist/'
+	@echo 'make dist       write mboxes and a source tarball, in dist/'
 	@echo 'make tree       check out the series as commits, in linux/'
 	@echo 'make export     write those commits back to patches/'
+	@echo 'make backports  record how the older bases differ from the newest'
 	@echo 'make test       run the tests; test-full adds the slow ones'
 	@echo 'make lint       run ruff, mypy and shellcheck'
 

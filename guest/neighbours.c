@@ -67,13 +67,26 @@ static int switch_key(void)
 	return 0;
 }
 
+/* As systemd's MemoryDenyWriteExecute= does. */
+static int run_without_patching(char **argv)
+{
+	const int set_mdwe = 65, refuse_exec_gain = 1;	/* not in older headers */
+
+	if (raw_prctl(set_mdwe, refuse_exec_gain, 0))
+		errx(1, "PR_SET_MDWE failed");
+	execv(argv[0], argv);
+	err(1, "%s", argv[0]);
+}
+
 int main(int argc, char **argv)
 {
 	if (argc == 2 && !strcmp(argv[1], "brk"))
 		return take_brk();
 	if (argc == 2 && !strcmp(argv[1], "pac"))
 		return switch_key();
-	errx(2, "usage: neighbours brk|pac");
+	if (argc > 2 && !strcmp(argv[1], "mdwe"))
+		return run_without_patching(argv + 2);
+	errx(2, "usage: neighbours brk|pac|mdwe PROGRAM...");
 }
 #else
 #define MSR_LSTAR	0xc0000082

@@ -2,7 +2,7 @@
 /*
  * Time whole system calls, and print
  *
- *	bench: kernel <workload> syscall <rounds> <ns> 0
+ *	bench: kernel <workload> syscall <rounds> <ns>
  *
  * for the median of many short batches, which leaves the timer tick out.
  */
@@ -113,7 +113,7 @@ static void measure(const char *name, void (*workload)(void), int rounds)
 		ns[batch] = now() - start;
 	}
 	qsort(ns, BATCHES, sizeof(*ns), compare);
-	printf("bench: kernel %s syscall %d %ld 0\n", name, rounds, ns[BATCHES / 2]);
+	printf("bench: kernel %s syscall %d %ld\n", name, rounds, ns[BATCHES / 2]);
 	fflush(stdout);
 }
 

@@ -1,23 +1,26 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The Makefile's way in. Settings arrive as environment variables."""
+"""The Makefile's way in."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
 
-from . import apply, bench, demo, dist, host, source, worktree
+from . import apply, backports, bench, demo, dist, host, hwbench, settings, worktree
 
-TREE = host.path_setting("TREE", host.ROOT / "linux")
-COMMANDS: dict[str, Callable[[], None]] = {
+COMMANDS: dict[str, Callable[[settings.Settings], None]] = {
     "demo": demo.demo,
     "shell": demo.shell,
     "sweep": demo.sweep,
     "bench": bench.main,
+    "hwbench": hwbench.main,
     "apply": apply.main,
     "dist": dist.main,
-    "tree": lambda: worktree.create(TREE, source.patch_dir()),
-    "export": lambda: worktree.export(TREE, source.patch_dir()),
+    "tree": worktree.create,
+    "export": worktree.export,
+    "backports": backports.main,
 }
+WITHOUT_KERNEL = ("dist", "export", "backports")
 
 
 def main(args: list[str]) -> int | str:
@@ -26,7 +29,7 @@ def main(args: list[str]) -> int | str:
     # Unwind, so that a build or a guest is stopped with us.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        COMMANDS[args[0]]()
+        COMMANDS[args[0]](settings.read(os.environ, args[0] not in WITHOUT_KERNEL))
     except (host.Error, OSError) as error:
         return f"error: {error}"
     except KeyboardInterrupt:

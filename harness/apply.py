@@ -9,14 +9,15 @@ import tempfile
 from pathlib import Path
 
 from . import host, source
-from .host import ROOT, Arg, Error, run, say, setting
+from .host import Arg, Error, run, say
+from .postings import POSTINGS, in_part, posting_of
+from .settings import Settings, bases
 
-HALVES = ("refcount", "lockref")
+# What only the first release of the series put into these files.
+EARLIER = {"lib/refcount.c": "refcount_messages", "lib/lockref.c": "enum lockref_result"}
+# A base, the oldest release that is known to take its series, and what older ones lack.
+OLDEST = {"6.12": (94, "arm64's static brk dispatch")}
 UNFINISHED = ("rebase-apply", "rebase-merge", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
-
-
-def half_of(patch: Path) -> str:
-    return "lockref" if "-lockref-" in patch.name else "refcount"
 
 
 def users_git(tree: Path, *args: Arg, **env: str) -> str:
@@ -26,31 +27,50 @@ def users_git(tree: Path, *args: Arg, **env: str) -> str:
     return run("git", *args, cwd=tree, env={**own, **fence, **env}).rstrip("\n")
 
 
-def choose(tree: Path, part: str) -> list[Path]:
-    if part not in ("", *HALVES):
-        raise Error(f"PART={part} is not one of {', '.join(HALVES)}")
-    version = source.tree_version(tree, tree)
-    base = version.rpartition(".")[0]
-    if base not in source.bases():
-        known = ", ".join(f"{name}.y" for name in source.bases())
-        raise Error(f"{tree} is Linux {version}; there is a series for {known}")
-    if setting("BASE", base) != base:
-        raise Error(f"{tree} is Linux {version}, which contradicts BASE={setting('BASE')}")
-    return [p for p in source.patches(ROOT / "patches" / base) if part in ("", half_of(p))]
+def rank(version: str) -> int:
+    """Number the releases. A major version lasts for about twenty."""
+    major, minor = map(int, version.split(".")[:2])
+    return major * 20 + minor
+
+
+def choose_base(settings: Settings, tree: Path, version: str) -> str:
+    own = version.rpartition(".")[0]
+    if own in bases():
+        if settings.base_given and settings.base != own:
+            raise Error(f"{tree} is Linux {version}, which contradicts BASE={settings.base}")
+        return own
+    if not settings.base_given:
+        known = ", ".join(f"{name}.y" for name in bases())
+        nearest = min(bases(), key=lambda name: abs(rank(name) - rank(version)))
+        raise Error(
+            f"{tree} is Linux {version}; there is a series for {known}. "
+            f"BASE={nearest} tries the nearest, untested"
+        )
+    say(f"trying the series for {settings.base} on Linux {version}, which is UNTESTED")
+    return settings.base
+
+
+def has(tree: Path, name: str, word: str) -> bool:
+    return (tree / name).exists() and word.encode() in (tree / name).read_bytes()
 
 
 def check_not_applied(tree: Path, patches: list[Path]) -> None:
-    """A half is there if the files that it creates are."""
-    created: dict[str, list[str]] = {}
-    for patch in patches:
-        names = re.findall(r"(?m)^--- /dev/null\n\+\+\+ b/(\S+)", patch.read_text("utf-8"))
-        created.setdefault(half_of(patch), []).extend(names)
-    there = [h for h, names in created.items() if names and all((tree / n).exists() for n in names)]
-    if len(there) == len(HALVES):
+    touched = source.touched(patches)
+    if any(name in touched and has(tree, name, word) for name, word in EARLIER.items()):
+        raise Error(f"{tree} has an earlier release of the series; docs/carrying.md has the upgrade")
+    there = [name for name, posting in POSTINGS.items() if has(tree, *posting.mark)]
+    asked = [name for name in POSTINGS if name in map(posting_of, patches)]
+    if len(there) == len(POSTINGS):
         raise Error(f"the series is already applied to {tree}")
-    if there:
-        rest = "".join(f"; PART={half} applies the rest" for half in created if half not in there)
-        raise Error(f"the {there[0]} half is already applied to {tree}{rest}")
+    if set(there) & set(asked):
+        rest = [name for name in POSTINGS if name not in there]
+        done, others = ", ".join(there), " and ".join(f"PART={name}" for name in rest)
+        if rest == ["lockref"] or there == ["lockref"]:
+            done = f"the {'lockref' if there == ['lockref'] else 'refcount'} half"
+            others = "PART=refcount" if there == ["lockref"] else others
+        raise Error(f"{done} is already applied to {tree}; {others} applies the rest")
+    for need in {need for name in asked for need in POSTINGS[name].needs} - {*there, *asked}:
+        raise Error(f"this part needs PART={need} first")
 
 
 def check_clean(tree: Path) -> None:
@@ -70,7 +90,7 @@ def check_writable(tree: Path, names: list[str]) -> None:
             raise Error(f"you cannot write to {folder}")
 
 
-def rehearse(tree: Path, patches: list[Path], work: Path, checkout: bool) -> None:
+def rehearse(tree: Path, patches: list[Path], work: Path, checkout: bool, *fuzz: str) -> None:
     """Leave in work the files that the patches touch, as they would become."""
     source.git(work, "init", "-q")
     for name in source.touched(patches):
@@ -85,7 +105,7 @@ def rehearse(tree: Path, patches: list[Path], work: Path, checkout: bool) -> Non
         run("tar", "-xf", "head.tar", cwd=work)
     for patch in patches:
         try:
-            source.git(work, "apply", patch)
+            source.git(work, "apply", *fuzz, patch)
         except Error as error:
             raise Error(f"{patch.name} conflicts with {tree}:\n{error.output}") from error
 
@@ -110,7 +130,7 @@ def undo(tree: Path, head: str, saved: dict[Path, bytes | None], identity: dict[
         raise Error(f"git am failed and could not be undone to {head}: {error}") from error
 
 
-def commit(tree: Path, patches: list[Path]) -> None:
+def commit(tree: Path, patches: list[Path], *fuzz: str) -> None:
     identity = {}
     try:
         users_git(tree, "var", "GIT_COMMITTER_IDENT")
@@ -120,7 +140,7 @@ def commit(tree: Path, patches: list[Path]) -> None:
     before = users_git(tree, "rev-parse", "--short", "HEAD")
     saved = {tree / name: read(tree / name) for name in source.touched(patches)}
     try:
-        users_git(tree, "am", "--no-3way", *patches, **identity)
+        users_git(tree, "am", "--no-3way", *fuzz, *patches, **identity)
     except BaseException as error:
         undo(tree, before, saved, identity)
         if not isinstance(error, Error):
@@ -152,11 +172,15 @@ def overwrite(tree: Path, patches: list[Path], work: Path) -> None:
     say(f"applied {len(patches)} patches to the files in {tree}, which is no git checkout")
 
 
-def main() -> None:
-    if not setting("KERNEL"):
+def main(settings: Settings) -> None:
+    if not settings.kernel:
         raise Error("name the tree to patch: make apply KERNEL=path")
-    tree = host.path_setting("KERNEL", ROOT).resolve()
-    patches = choose(tree, setting("PART"))
+    tree = settings.kernel.resolve()
+    version = source.tree_version(tree, tree)
+    base = choose_base(settings, tree, version)
+    patches = [p for p in source.patches(settings.patches / base) if in_part(p, settings.part)]
+    own, _, release = version.rpartition(".")
+    fuzz = ["-C1"] * (own != base)
     host.need("git")
     check_not_applied(tree, patches)
     checkout = (tree / ".git").exists() and bool(users_git(tree, "ls-files", "Makefile"))
@@ -164,10 +188,16 @@ def main() -> None:
         check_clean(tree)
     check_writable(tree, source.touched(patches))
     with tempfile.TemporaryDirectory() as work:
-        rehearse(tree, patches, Path(work), checkout)
+        try:
+            rehearse(tree, patches, Path(work), checkout, *fuzz)
+        except Error as error:
+            if own in OLDEST and int(release) < OLDEST[own][0]:
+                oldest, lack = OLDEST[own]
+                raise Error(f"Linux {version} lacks {lack}; use {own}.{oldest} or later") from error
+            raise
         if checkout:
-            commit(tree, patches)
+            commit(tree, patches, *fuzz)
         else:
             overwrite(tree, patches, Path(work))
-    if setting("PART") != "lockref":
+    if "arm64" in map(posting_of, patches):
         say("now enable CONFIG_ARM64_FAST_REFCOUNT")

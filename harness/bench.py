@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Measure stock against patched kernels. harness/report.py presents the results."""
+"""Measure mainline against the series. report.py presents the results; limits.py judges them."""
 
 import json
 import os
@@ -10,31 +10,39 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from . import host, judge, kernels, report, size, source
-from .build import Kernel, build, guest_module
+from . import compiler, host, judge, kernels, limits, report, size, source, window
+from .build import Kernel, build, guest_module, prepare
+from .compiler import Compiler
 from .disassembly import functions
-from .guest import COUNTED, CPUS, MULTI_THREADED, Guest, program
+from .guest import COUNTED, MULTI_THREADED, Guest, program, qemu
 from .host import Error, run, say
 from .log import Log
-from .window import window
+from .settings import CPUS, Settings
 
-SYSCALLS = (
-    "ifconfig lo up; mount -t securityfs none /sys/kernel/security;"
-    "step lsm cat /sys/kernel/security/lsm; step syscalls /syscalls"
-)
+SYSCALLS = "ifconfig lo up; step syscalls /syscalls"
 # A random address space layout moves the cost of fork by up to 4%.
 APPEND = f"{Guest.append} norandmaps"
 # The guest's /proc/uptime is in hundredths of a second: 10 million instructions.
 TIMING = "timed() { cat /proc/uptime; fire $1; cat /proc/uptime; }; step timing timed "
+# The JSON's name for each implementation that is taken from a side. "generic" is mainline.
+COLUMNS = {
+    "stock": {"kernel": "generic", "unchecked": "atomic_t", "cmpxchg": "cmpxchg"},
+    "off": {"kernel": "plain C"},
+    "series": {"kernel": "series"},
+    "lse-only": {"kernel": "LSE only", "unchecked": "atomic_t, LSE only"},
+}
 
 
-def samples(text: str, column: str = "ns") -> dict[tuple[str, str, str], float]:
-    """Return the cost of one round by (implementation, operation, shape), less the empty one."""
-    lines = re.findall(r"(?m)^bench: (\S+) (\S+) (\S+) (\d+) (\d+) (\d+)$", text)
+def nested() -> dict[str, Any]:
+    return defaultdict(nested)
+
+
+def samples(text: str) -> dict[tuple[str, str, str], float]:
+    """Return the cost of one round by (implementation, operation, shape)."""
+    lines = re.findall(r"(?m)^bench: (\S+) (\S+) (\S+) (\d+) (-?\d+)$", text)
     if not lines:
         raise Error("the benchmark printed no results")
-    raw = {(a, b, c): int(ns if column == "ns" else cy) / int(n) for a, b, c, n, ns, cy in lines}
-    return {k: v - raw.get(("empty", "empty", k[2]), 0) for k, v in raw.items() if k[0] != "empty"}
+    return {(a, b, c): int(ns) / int(rounds) for a, b, c, rounds, ns in lines}
 
 
 def counts(text: str) -> dict[tuple[str, str, str], int]:
@@ -48,45 +56,44 @@ def counts(text: str) -> dict[tuple[str, str, str], int]:
 def counted(kernel: Kernel, path: str, name: str, script: str, *files: Path) -> Log:
     guest = Guest(kernel, CPUS[path], name, script, files, APPEND, 1, COUNTED, timeout=1800)
     log = guest.run().check_complete()
-    judge.check_implementation(log, path, fast=kernel.patched)
+    judge.check_implementation(log, path, fast=kernel.has("ARM64_FAST_REFCOUNT"))
     return log
 
 
-def label(kernel: Kernel, implementation: str) -> str | None:
-    """Name a column. The rivals of the series all come from the stock kernel."""
-    if implementation == "kernel":
-        return "series" if kernel.patched else "generic"
-    rivals = {"unchecked": "atomic_t", "c": "plain C", "cmpxchg": "cmpxchg"}
-    return None if kernel.patched else rivals[implementation]
+def one_compiler(settings: Settings, tools: Compiler, first: bool) -> dict[str, Any]:
+    """Only the first compiler builds kernels with the option off, and LSE-only."""
+    found = nested()
+    side = {name: kernels.bench(settings, tools, name) for name in kernels.SIDES}
+    for name in list(side)[: 4 if first else 3]:
+        # A module without the option needs no kernel of its own to run in.
+        whole = first or name != "off"
+        kernel = build(side[name if whole else "series"])
+        maker = kernel if whole else prepare(side[name])
+        column = COLUMNS[name]["kernel"]
+        for path in ["LSE"] if name == "lse-only" else CPUS:
+            say(f"counting instructions: {maker.name}, {path}")
+            script, module = "step ops insmod bench.ko fail=1", guest_module(maker, "bench")
+            text = counted(kernel, path, "ops", script, module).step("ops")
+            if whole:
+                calls = counted(kernel, path, "syscalls", SYSCALLS, program(kernel, "syscalls"))
+                text += calls.step("syscalls")
+            for (impl, op, shape), n in counts(text).items():
+                if impl in COLUMNS[name]:
+                    found["instructions"][shape][op][COLUMNS[name][impl]][path] = n
+            for case, n in window.lengths(kernel, guest_module(maker, "window"), path).items():
+                found["windows"][case][column][path] = n
+        if whole:
+            found["sizes"][column] = size.brief(side["stock"], kernel)
+    return found
 
 
-def instructions(compiler: str) -> dict[str, Any]:
-    """Return the counts by shape, operation, implementation and CPU path."""
-    table: dict[str, Any] = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
-    for series in (False, True):
-        apparmor = kernels.bench(compiler, series, apparmor=True)
-        # Only GCC has baseline figures to compare with, and so a third and fourth build.
-        plain = kernels.bench(compiler, series) if compiler == "gcc" else apparmor
-        module, syscalls = guest_module(plain, "bench"), program(apparmor, "syscalls")
-        for path in CPUS:
-            say(f"counting instructions: {plain.name}, {path}")
-            ops = counted(plain, path, "ops", "step ops insmod bench.ko fail=1", module)
-            calls = counted(apparmor, path, "syscalls", SYSCALLS, syscalls)
-            if "apparmor" not in calls.step("lsm"):
-                raise Error(f"AppArmor is not active; see {calls.where}")
-            for (impl, op, shape), n in counts(ops.step("ops") + calls.step("syscalls")).items():
-                if column := label(plain, impl):
-                    table[shape][op][column][path] = n
-    return table
-
-
-def lkdtm_timing() -> dict[str, Any]:
+def lkdtm_timing(settings: Settings, tools: Compiler) -> dict[str, Any]:
     """Return the instructions, in millions, of LKDTM's two timing triggers."""
 
     def one(job: tuple[str, str]) -> int:
         column, path = job
         trigger = "ATOMIC_TIMING" if column == "atomic_t" else "REFCOUNT_TIMING"
-        kernel = kernels.bench("gcc", column == "series")
+        kernel = kernels.bench(settings, tools, "series" if column == "series" else "stock")
         text = counted(kernel, path, trigger, TIMING + trigger).step("timing")
         if "timing: done" not in text:
             raise Error(f"{trigger} did not finish in step:\n{text}")
@@ -94,8 +101,8 @@ def lkdtm_timing() -> dict[str, Any]:
         return round((after - before) * 1000)
 
     jobs = [(column, path) for column in ("atomic_t", "generic", "series") for path in CPUS]
-    table: dict[str, Any] = defaultdict(dict)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    table = nested()
+    with ThreadPoolExecutor(settings.jobs) as pool:
         for (column, path), millions in zip(jobs, pool.map(one, jobs), strict=True):
             table[column][path] = millions
     return table
@@ -105,17 +112,16 @@ def kvm() -> bool:
     return host.native_arm64() and os.access("/dev/kvm", os.R_OK | os.W_OK)
 
 
-def times(runs: int = 5) -> dict[str, Any]:
+def times(settings: Settings, tools: Compiler, runs: int = 5) -> dict[str, Any]:
     """Alternate the two kernels, on this machine's CPU if KVM allows it."""
     cpu, accel = ("host", ("-accel", "kvm")) if kvm() else (CPUS["LSE"], MULTI_THREADED)
     insmod = f"insmod bench.ko rounds={1_000_000 if kvm() else 20_000}"
     # These kernels cannot unload a module, so each use of it takes a boot.
     scripts = (f"step ops {insmod}; {SYSCALLS}", f"step ops {insmod} contended=1")
     smp = min(max(2, len(os.sched_getaffinity(0))), 64)
-    seen: dict[str, Any] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    guests = []
-    for series in (False, True):
-        kernel = kernels.bench("gcc", series, apparmor=True)
+    seen, guests = nested(), []
+    for side in ("stock", "series"):
+        kernel = build(kernels.bench(settings, tools, side))
         files = [guest_module(kernel, "bench"), program(kernel, "syscalls")]
         guests += [Guest(kernel, cpu, "timed", s, files, APPEND, smp, accel) for s in scripts]
     for guest in guests * runs:
@@ -124,14 +130,13 @@ def times(runs: int = 5) -> dict[str, Any]:
         path = "LSE" if "detected: LSE atomic" in log.boot else "LL/SC"
         judge.check_implementation(log, path, fast=guest.kernel.patched)
         text = log.step("ops") + (log.step("syscalls") if SYSCALLS in guest.script else "")
-        for unit in ("ns", "cycles"):
-            for (impl, op, shape), value in samples(text, unit).items():
-                if column := label(guest.kernel, impl):
-                    seen[f"{op} ({shape})"][column][unit].append(value)
+        for (impl, op, shape), value in samples(text).items():
+            if column := COLUMNS["series" if guest.kernel.patched else "stock"].get(impl):
+                seen[f"{op} ({shape})"][column].setdefault("ns", []).append(value)
     for cell in (cell for row in seen.values() for cell in row.values()):
-        for unit, values in cell.items():
-            spread = [statistics.median(values), min(values), max(values)]
-            cell[unit] = [round(v, 2) for v in spread] if any(values) else None
+        cell["ns"] = [round(f(cell["ns"]), 2) for f in (statistics.median, min, max)]
+        # For readers of the first format. make hwbench counts cycles.
+        cell["cycles"] = None
     return {"emulated": not kvm(), "cpus": smp, "runs": runs, "median_min_max": seen}
 
 
@@ -147,52 +152,58 @@ def listing(kernel: Kernel) -> list[str]:
     ]
 
 
-def measure(compilers: list[str]) -> dict[str, Any]:
+def measure(settings: Settings, toolchains: dict[str, Compiler]) -> dict[str, Any]:
     """Return all that is counted rather than timed, but for the long mode."""
-    pair = {"generic": build(kernels.bench("gcc", False)), "series": kernels.bench("gcc", True)}
+    results = nested()
+    for n, (name, tools) in enumerate(toolchains.items()):
+        for key, value in one_compiler(settings, tools, first=not n).items():
+            results[key][name] = value
+    name, tools = next(iter(toolchains.items()))
+    stock, series = (kernels.bench(settings, tools, side) for side in ("stock", "series"))
     return {
-        "instructions": {compiler: instructions(compiler) for compiler in compilers},
-        "size": size.compare(*pair.values()),
-        "window": {n: {p: window(k, cpu) for p, cpu in CPUS.items()} for n, k in pair.items()},
-        "disassembly": {name: listing(kernel) for name, kernel in pair.items()},
+        **results,
+        "size": size.compare(stock, series),
+        "window": results["windows"][name]["inc from 0"],
+        "disassembly": {"generic": listing(stock), "series": listing(series)},
         "versions": {
-            "kernel": source.version(source.stock()),
-            "qemu": run("qemu-system-aarch64", "--version").split()[3],
-            **{
-                c: kernels.bench(c, True, True).config["CONFIG_CC_VERSION_TEXT"].strip('"')
-                for c in compilers
-            },
+            "kernel": source.version(settings),
+            "qemu": run(qemu(), "--version").split()[3],
+            **{name: tools.version for name, tools in toolchains.items()},
         },
     }
 
 
-def switch(name: str) -> bool:
-    if host.setting(name, "0") not in ("0", "1"):
-        raise Error(f"{name} must be 0 or 1")
-    return host.setting(name) == "1"
+def toolchains(settings: Settings) -> dict[str, Compiler]:
+    found = {w: compiler.named(w, settings.compiler, settings.cache) for w in settings.compilers}
+    for tools in found.values():
+        compiler.check(tools)
+    return found
 
 
-def main() -> None:
-    long, timed = switch("LONG"), switch("TIMED") or kvm()
-    compilers = host.setting("COMPILERS", "gcc").split()
-    if "gcc" not in compilers or not set(compilers) <= {"gcc", "clang"}:
-        raise Error("COMPILERS must be 'gcc' or 'gcc clang'")
-    out = host.path_setting("OUT", host.ROOT / "bench-results")
+def main(settings: Settings) -> None:
+    qemu()
+    chosen = toolchains(settings)
+    first = next(iter(chosen.values()))
+    out = settings.out or host.ROOT / "bench-results"
     out.mkdir(parents=True, exist_ok=True)
-    config = host.path_setting("CONFIG", host.ROOT)
-    own = [kernels.custom(config, series) for series in (False, True) if host.setting("CONFIG")]
+    own = [kernels.custom(settings, series) for series in (False, True) if settings.config]
     for kernel in own:
         kernel.configure()
-    results = measure(compilers)
-    if own:
-        results["config_size"] = {"config": config.name, **size.totals(*own)}
-    if long:
-        results["lkdtm_timing"] = lkdtm_timing()
-    if timed:
-        results["times"] = times()
-    (out / "bench.json").write_text(json.dumps(results, indent=1) + "\n")
+    results = measure(settings, chosen)
+    results["second_frees"] = window.second_frees(kernels.bench(settings, first, "series"))
+    if settings.config:
+        results["config_size"] = {"config": settings.config.name, **size.totals(*own)}
+    if settings.long:
+        gccs = {name: tools for name, tools in chosen.items() if tools == first or not tools.llvm}
+        results["lkdtm_timings"] = {name: lkdtm_timing(settings, t) for name, t in gccs.items()}
+        results["lkdtm_timing"] = next(iter(results["lkdtm_timings"].values()))
+    if settings.timed or kvm():
+        results["times"] = times(settings, first)
+    text = json.dumps(results, indent=1)
+    (out / "bench.json").write_text(text + "\n")
+    results = json.loads(text)
     (out / "bench.svg").write_text(report.chart(results))
     print(report.render(results))
     say(f"wrote bench.json and bench.svg in {out}")
-    if missed := report.missed(results):
-        raise Error("limits missed: " + "; ".join(missed))
+    if missed := limits.missed(results):
+        raise Error("limits missed:\n  " + "\n  ".join(missed))

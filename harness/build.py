@@ -1,16 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
 """Configure and build kernels, and modules for them."""
 
+import functools
 import hashlib
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import host, source
+from . import compiler, host, source
+from .compiler import GCC, X86_GCC, Compiler
 from .host import ROOT, Arg, Error, run, say
 from .kconfig import check_options, differences, options, read_users, text_of
+from .settings import Settings
 
 # Equal sources give equal images.
 BUILD_ENV = {
@@ -33,24 +35,30 @@ def drop_unfinished(folder: Path) -> None:
 class Kernel:
     """A starting configuration plus fragments from configs/, built in a folder of its own."""
 
+    settings: Settings
     name: str
     fragments: tuple[str, ...]
+    compiler: Compiler = GCC
     patched: bool = True
-    clang: bool = False
-    arch: str = "arm64"
-    start: Path | None = None  # a user's .config, in place of tinyconfig
+    start: Path | None = None  # a user's .config, in place of the preset
+    preset: str = "tinyconfig"
 
     @property
     def src(self) -> Path:
-        return source.tree(self.patched)
+        return source.tree(self.settings, self.patched)
 
     @property
     def out(self) -> Path:
-        return host.cache() / source.base() / "build" / self.name
+        return self.settings.cache / self.settings.base / "build" / self.name
+
+    @property
+    def arch(self) -> str:
+        return "x86_64" if self.compiler == X86_GCC else "arm64"
 
     @property
     def cross(self) -> str:
-        return "aarch64-linux-gnu-" if self.arch == "arm64" else "x86_64-linux-gnu-"
+        """Return the prefix of a GCC that has a C library for the guest."""
+        return (GCC if self.arch == "arm64" else X86_GCC).cross
 
     @property
     def image(self) -> Path:
@@ -64,7 +72,7 @@ class Kernel:
         files = []
         for name in self.fragments:
             files.append(ROOT / "configs" / f"{name}.config")
-            files += (ROOT / "configs").glob(f"{source.base()}/{name}.config")
+            files += (ROOT / "configs").glob(f"{self.settings.base}/{name}.config")
         return options("\n".join(file.read_text() for file in files))
 
     @property
@@ -82,33 +90,32 @@ class Kernel:
     def make(self, *args: Arg, log: str = "make", src: Path | None = None) -> str:
         """Run Kbuild and return what it printed."""
         path = self.out / f"{log}.log"
-        jobs = host.setting("JOBS", str(len(os.sched_getaffinity(0))))
-        tools = "LLVM=-19" if self.clang else f"CROSS_COMPILE={self.cross}"
-        command = ("make", f"-j{jobs}", f"O={self.out}", f"ARCH={self.arch}", tools, *args)
+        where = (f"O={self.out}", f"ARCH={self.arch}", self.compiler.variable)
+        command = ("make", f"-j{self.settings.jobs}", *where, *args)
         host.run_long(f"{self.name}: {log}", path, *command, cwd=src or self.src, env=BUILD_ENV)
         return path.read_text(errors="replace")
 
     def configure(self) -> None:
         host.need(*host.BASIC)
-        if self.clang:
-            host.need("clang-19", "ld.lld-19", "llvm-ar-19")
-        if self.start:
+        compiler.check(self.compiler)
+        if self.start or self.preset != "tinyconfig":
             host.need("openssl/bio.h", "openssl", "cpio")
         if self.arch != "arm64":
-            host.need(f"{self.cross}gcc", "gelf.h", "qemu-system-x86_64")
+            host.need("gelf.h")
         if re.search(r"[\s:]", str(self.out)):
-            raise Error(f"Kbuild cannot build under '{host.cache()}'; set CACHE= to a plainer path")
+            cache = self.settings.cache
+            raise Error(f"Kbuild cannot build under '{cache}'; set CACHE= to a plainer path")
         text = text_of(self.wanted)
-        start = text_of(read_users(self.start)) if self.start else "tinyconfig"
-        content = source.content(source.patched() if self.patched else source.stock())
-        compiler = run("clang-19" if self.clang else f"{self.cross}gcc", "--version")
-        inputs = hashlib.sha256((start + text + content + compiler).encode()).hexdigest()
+        start = text_of(read_users(self.start)) if self.start else self.preset
+        commit = (source.patched if self.patched else source.stock)(self.settings)
+        content = source.content(self.settings, commit)
+        inputs = hashlib.sha256(f"{start}{text}{content}{self.compiler.version}".encode()).hexdigest()
         stamp = self.out / "configured"
         if not stamp.exists() or stamp.read_text() != inputs:
             stamp.unlink(missing_ok=True)
             if self.start:
                 host.write_if_changed(self.out / ".config", start.encode())
-            self.make("olddefconfig" if self.start else "tinyconfig", log="configure")
+            self.make("olddefconfig" if self.start else self.preset, log="configure")
             (self.out / "start.config").write_text(text_of(self.config))
             merge = self.src / "scripts/kconfig/merge_config.sh"
             (self.out / "wanted.config").write_text(text)
@@ -123,7 +130,15 @@ class Kernel:
         return text_of({name: self.wanted[name] for name in names}).splitlines()
 
 
-@source.once_per_base
+@functools.cache
+def prepare(kernel: Kernel) -> Kernel:
+    """Build only what it takes to compile modules and single objects."""
+    kernel.configure()
+    kernel.make("modules_prepare", log="prepare")
+    return kernel
+
+
+@functools.cache
 def build(kernel: Kernel) -> Kernel:
     kernel.configure()
     say(f"building kernel '{kernel.name}' in {kernel.out}")
@@ -137,12 +152,19 @@ def build(kernel: Kernel) -> Kernel:
     return kernel
 
 
-def modules(kernel: Kernel, name: str, files: Mapping[str, bytes], *args: str) -> list[Path]:
-    """Build external modules, from a Kbuild file and its sources, for a prepared kernel."""
+def external(kernel: Kernel, name: str, files: Mapping[str, bytes], *args: str) -> Path:
+    """Run Kbuild on a Kbuild file and its sources, for a prepared kernel. Return their folder."""
     folder = kernel.out / "external" / name
     for file, data in files.items():
         host.write_if_changed(folder / file, data)
-    kernel.make(f"M={folder}", "modules", *args, log=name)
+    kernel.make(f"M={folder}", *args, log=name)
+    return folder
+
+
+def modules(kernel: Kernel, name: str, files: Mapping[str, bytes], *args: str) -> list[Path]:
+    # A kernel that is only prepared has no list of exports to check against.
+    unchecked = [] if (kernel.out / "vmlinux").exists() else ["KBUILD_MODPOST_WARN=1"]
+    folder = external(kernel, name, files, "modules", *unchecked, *args)
     return [
         folder / Path(o).with_suffix(".ko") for o in (folder / "modules.order").read_text().split()
     ]
@@ -152,7 +174,7 @@ def module_sources(name: str) -> dict[str, bytes]:
     return {file.name: file.read_bytes() for file in (ROOT / "guest" / name).iterdir()}
 
 
-@source.once_per_base
+@functools.cache
 def guest_module(kernel: Kernel, name: str) -> Path:
-    """Build the module in guest/<name>/."""
-    return modules(build(kernel), name, module_sources(name))[0]
+    """Build the module in guest/<name>/, for a kernel that is built or prepared."""
+    return modules(kernel, name, module_sources(name))[0]

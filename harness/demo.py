@@ -7,32 +7,33 @@ import subprocess
 from . import judge, kconfig, kernels
 from .build import Kernel
 from .busybox import busybox
-from .guest import CPUS, Guest, program
-from .host import ROOT, Error, path_setting, say, setting
+from .guest import Guest, program, qemu
+from .host import Error, say
+from .settings import CPUS, Settings
 from .table import table
 
-SAMPLE = "REFCOUNT_INC_ZERO"
+SAMPLE = judge.EXTRA_PUT
+# This records who allocated and freed each slab object.
+APPEND = f"{Guest.append} slab_debug=U"
 WELCOME = """
 debugfs is mounted. Try:
-  echo REFCOUNT_INC_ZERO > /sys/kernel/debug/provoke-crash/DIRECT
+  echo 1 > /sys/kernel/tracing/events/refcount/enable
+  echo REFCOUNT_EXTRA_PUT > /sys/kernel/debug/provoke-crash/DIRECT
+  grep widget /sys/kernel/tracing/trace
   echo 1 > /sys/kernel/debug/clear_warn_once
 Leave with exit, or Ctrl-A X."""
 
 
-def chosen_cpu() -> str:
-    name = setting("CPU", CPUS["LSE"])
-    if name not in CPUS.values():
-        raise Error(f"CPU={name} is not one of {', '.join(CPUS.values())}")
-    return name
-
-
-def chosen_kernel() -> Kernel:
+def chosen_kernel(settings: Settings) -> Kernel:
     """Configure the kernel, so that whatever is wrong comes up before the long build."""
-    if not setting("CONFIG"):
-        kernels.DEMO.configure()
-        return kernels.DEMO
-    path = path_setting("CONFIG", ROOT)
-    users, kernel = kconfig.read_users(path), kernels.custom(path)
+    if settings.lse_only and settings.cpu != CPUS["LSE"]:
+        raise Error(f"an LSE_ONLY=1 kernel does not boot on CPU={settings.cpu}")
+    qemu()
+    if not (path := settings.config):
+        kernel = kernels.demo(settings)
+        kernel.configure()
+        return kernel
+    users, kernel = kconfig.read_users(path), kernels.custom(settings)
     kernel.configure()
     say("\n      ".join([f"added to {path}:", *(kernel.added() or ["nothing"])]))
     if lost := [k for k in kconfig.differences(users, kernel.config) if k not in kernel.wanted]:
@@ -41,12 +42,13 @@ def chosen_kernel() -> Kernel:
     return kernel
 
 
-def demo() -> None:
-    kernel = chosen_kernel()
+def demo(settings: Settings) -> None:
+    kernel = chosen_kernel(settings)
     busybox(kernel)
     logs = {}
-    for path, cpu in CPUS.items():
-        logs[path] = Guest(kernel, cpu, "lkdtm", "fire_all", timeout=120).run()
+    for path in ["LSE"] if settings.lse_only else CPUS:
+        cpu = CPUS[path]
+        logs[path] = Guest(kernel, cpu, "lkdtm", "fire_all", append=APPEND, timeout=120).run()
         say(f"fired the triggers on {cpu}")
     runs = [(kernel.atomics(path), log) for path, log in logs.items()]
     verdicts = [(path, v) for path, log in runs for v in judge.judge(log, path)]
@@ -66,17 +68,17 @@ def demo() -> None:
         raise Error("not every bug was caught as it should be")
 
 
-def shell() -> None:
+def shell(settings: Settings) -> None:
     script = f"echo '{WELCOME}'; setsid cttyhack sh"
-    cpu, kernel = chosen_cpu(), chosen_kernel()
-    guest = Guest(kernel, cpu, "shell", script, [program(kernel, "lockref-sweep")])
+    cpu, kernel = settings.cpu, chosen_kernel(settings)
+    guest = Guest(kernel, cpu, "shell", script, [program(kernel, "lockref-sweep")], APPEND)
     if subprocess.run([*guest.command(), "-serial", "mon:stdio"], check=False).returncode:
         raise Error("QEMU failed")
 
 
-def sweep() -> None:
-    script = f"step sweep /lockref-sweep {shlex.join(setting('SWEEP').split())}"
-    cpu, kernel = chosen_cpu(), chosen_kernel()
+def sweep(settings: Settings) -> None:
+    script = f"step sweep /lockref-sweep {shlex.join(settings.sweep)}"
+    cpu, kernel = settings.cpu, chosen_kernel(settings)
     log = Guest(
         kernel, cpu, "sweep", script, [program(kernel, "lockref-sweep")], timeout=3600
     ).run()

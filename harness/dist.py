@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A release: an mbox for each base and a source tarball. Equal files give equal bytes."""
+"""A release: an mbox for each base and each posting, and a source tarball.
+
+Equal files give equal bytes.
+"""
 
 import gzip
 import io
@@ -8,14 +11,19 @@ from pathlib import Path
 
 from . import host, source
 from .host import ROOT, say
+from .postings import POSTINGS, posting_of
+from .settings import Settings, bases
 
 NAME = "arm64-fast-refcount"
 # Not asked of git, so that an unpacked release makes the same release again.
 SOURCES = (
     *(".ci", ".gitattributes", ".gitignore", "COPYING", "Makefile", "README.md", "pyproject.toml"),
-    *("configs", "docs", "guest", "harness", "patches", "tests"),
+    *(".github", "configs", "docs", "guest", "harness", "patches", "tests"),
 )
-SUFFIXES = ("", ".c", ".config", ".h", ".log", ".md", ".patch", ".py", ".svg", ".toml", ".txt")
+SUFFIXES = (
+    *("", ".c", ".config", ".h", ".json", ".log", ".md", ".patch", ".py", ".svg", ".toml"),
+    *(".txt", ".yml"),
+)
 MTIME = 946684800
 
 
@@ -44,14 +52,18 @@ def tarball() -> bytes:
     return packed.getvalue()
 
 
-def mbox(base: str) -> bytes:
+def mbox(patches: list[Path]) -> bytes:
     """The cover letter stays out, because git am stops at a mail without a diff."""
-    return b"\n".join(patch.read_bytes() for patch in source.patches(ROOT / "patches" / base))
+    return b"\n".join(patch.read_bytes() for patch in patches)
 
 
-def main() -> None:
-    out = host.path_setting("OUT", ROOT / "dist")
-    release = {f"{NAME}-{base}.mbox": mbox(base) for base in source.bases()}
+def main(settings: Settings) -> None:
+    out = settings.out or ROOT / "dist"
+    folders = [settings.patches / base for base in bases()]
+    release = {f"{NAME}-{f.name}.mbox": mbox(source.patches(f)) for f in folders}
+    for name in POSTINGS:
+        own = [patch for patch in source.patches(folders[0]) if posting_of(patch) == name]
+        release[f"{NAME}-{name}.mbox"] = mbox(own)
     release[f"{NAME}.tar.gz"] = tarball()
     for name, data in release.items():
         host.write_if_changed(out / name, data)

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .apt import Apt
-from .host import Error, cache, distributions, say, scratch, setting
+from .host import Error, check_space, distributions, say, scratch
+from .settings import Settings
 
 KERNEL_ORG = "https://cdn.kernel.org/pub/linux/kernel"
 DEBIAN_RELEASES = {"6.12": "trixie"}
@@ -45,15 +46,17 @@ def first_that_downloads(base: str, names: Iterable[str], get: Callable[[str], P
     raise Error(f"no Linux {base}.y that downloads")
 
 
-def from_debian(base: str, work: Path) -> Path:
+def from_debian(settings: Settings, work: Path) -> Path:
+    base = settings.base
     apt = Apt(work, "deb-src", DEBIAN_RELEASES.get(base, NEWER_KERNELS))
     return first_that_downloads(
         base, apt.versions("linux"), lambda version: apt.upstream_tarball(f"linux={version}")
     )
 
 
-def from_kernel_org(base: str, work: Path) -> Path:
-    folder = f"{setting('KERNEL_MIRROR', KERNEL_ORG).rstrip('/')}/v{base.split('.')[0]}.x"
+def from_kernel_org(settings: Settings, work: Path) -> Path:
+    base = settings.base
+    folder = f"{(settings.mirror or KERNEL_ORG).rstrip('/')}/v{base.split('.')[0]}.x"
 
     def fetch(name: str) -> Path:
         try:
@@ -61,6 +64,7 @@ def from_kernel_org(base: str, work: Path) -> Path:
                 with (work / name).open("wb") as file:
                     shutil.copyfileobj(reply, file)
         except (OSError, ValueError, http.client.HTTPException) as error:
+            check_space(str(error))
             raise Error(f"{folder}/{name}: {error}") from error
         return work / name
 
@@ -74,19 +78,19 @@ def from_kernel_org(base: str, work: Path) -> Path:
     return first_that_downloads(base, sums, verified)
 
 
-def tarball(base: str) -> Path:
+def tarball(settings: Settings) -> Path:
     """Only a whole, verified download is renamed into the cache."""
-    store = cache() / "downloads"
-    store.mkdir(exist_ok=True)
+    base, store = settings.base, settings.cache / "downloads"
+    store.mkdir(parents=True, exist_ok=True)
     if cached := newest_first(base, (path.name for path in store.iterdir())):
         return store / cached[0][1]
     sources = [from_kernel_org]
-    if distributions() & {"debian", "ubuntu"} == {"debian"} and not setting("KERNEL_MIRROR"):
+    if distributions() & {"debian", "ubuntu"} == {"debian"} and not settings.mirror:
         sources.insert(0, from_debian)
     for source in sources:
-        with scratch("download") as work:
+        with scratch(settings.cache, "download") as work:
             try:
-                path = source(base, work)
+                path = source(settings, work)
             except Error as error:
                 say(str(error))
             else:

@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """Boot a kernel in QEMU and run a shell script in it."""
 
+import contextlib
+import functools
+import os
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +14,34 @@ from .build import Kernel, build
 from .busybox import busybox
 from .host import ROOT, Arg, Error, run
 from .log import Log, without_replays
+from .settings import CPUS
 
-# Only the CPU model chooses between the two kinds of atomics.
-CPUS = {"LSE": "neoverse-n1", "LL/SC": "cortex-a57"}
 MULTI_THREADED = ("-accel", "tcg,thread=multi")
 # One instruction per nanosecond, and nothing from the host that could vary.
 COUNTED = ("-icount", "shift=0,sleep=off", "-rtc", "base=2000-01-01,clock=vm", "-seed", "1")
 # Whatever a user's configuration has as defaults.
 LOGGING = "printk.devkmsg=on printk.time=0 loglevel=7 log_buf_len=4M debugfs=on"
+
+
+@functools.cache
+def qemu(arch: str = "arm64") -> str:
+    """Return the emulator. Call this before a long build that is no use without it."""
+    name = "qemu-system-aarch64" if arch == "arm64" else f"qemu-system-{arch}"
+    host.need(name)
+    if arch == "arm64" and CPUS["LSE"] not in run(name, "-cpu", "help"):
+        raise Error(f"{name} has no {CPUS['LSE']}; that takes QEMU 7.1 or later")
+    return name
+
+
+def pin_vcpus(pid: int) -> None:
+    """Give each of QEMU's CPUs a host CPU to itself."""
+    cores = sorted(os.sched_getaffinity(0))
+    for comm in Path(f"/proc/{pid}/task").glob("*/comm"):
+        # A thread can end at any moment.
+        with contextlib.suppress(OSError):
+            if (name := comm.read_text()).startswith("CPU "):
+                number = int(name[4:].partition("/")[0])
+                os.sched_setaffinity(int(comm.parent.name), {cores[number % len(cores)]})
 
 
 def program(kernel: Kernel, name: str) -> Path:
@@ -42,6 +65,7 @@ class Guest:
     smp: int = 4
     accel: Sequence[str] = MULTI_THREADED
     timeout: float = 300
+    pinned: bool = False
 
     @property
     def log_path(self) -> Path:
@@ -74,7 +98,7 @@ class Guest:
         smp = str(self.smp) if arm64 else f"{self.smp},sockets={self.smp}"
         append = f"console={console} panic=-1 {LOGGING} {self.append}"
         return [
-            *("qemu-system-aarch64" if arm64 else "qemu-system-x86_64", "-machine", machine),
+            *(qemu(self.kernel.arch), "-name", "guest,debug-threads=on", "-machine", machine),
             *("-cpu", self.cpu, "-smp", smp, "-m", "512", *self.accel),
             *("-nodefaults", "-display", "none", "-no-reboot", "-append", append),
             *("-kernel", self.kernel.image, "-initrd", self.initramfs()),
@@ -88,8 +112,9 @@ class Guest:
         """Return the log of a guest that stopped by itself, if only by crashing."""
         title = f"{self.name} on {self.cpu}"
         command = (*self.command(), "-serial", "stdio")
+        watch = pin_vcpus if self.pinned else None
         try:
-            host.run_long(title, self.log_path, *command, timeout=self.timeout)
+            host.run_long(title, self.log_path, *command, timeout=self.timeout, watch=watch)
         except TimeoutError as error:
             raise Error(f"the guest hung in {self.read_log().last_step()}: {error}") from error
         return self.read_log()

@@ -1,17 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The machine that the harness runs on: settings, commands and packages."""
+"""The machine that the harness runs on: commands, the cache and packages."""
 
 import contextlib
+import errno
 import fcntl
 import functools
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -27,34 +29,19 @@ class Error(Exception):
         self.output = output or message  # of a command, without the command itself
 
 
-def setting(name: str, default: str = "") -> str:
-    """Return a make variable, which make passes on in the environment."""
-    return os.environ.get(name) or default
-
-
-def path_setting(name: str, default: Path) -> Path:
-    return Path(setting(name, str(default))).expanduser().absolute()
-
-
 def say(message: str) -> None:
     print(f"==> {message}", file=sys.stderr, flush=True)
 
 
-def cache() -> Path:
-    home = path_setting("XDG_CACHE_HOME", Path.home() / ".cache")
-    path = path_setting("CACHE", home / "arm64-fast-refcount")
-    path.mkdir(parents=True, exist_ok=True)
-    return path
-
-
 @functools.cache
-def lock_cache() -> IO[str]:
+def lock_cache(cache: Path) -> IO[str]:
     """Hold the cache until this process ends: its trees are updated in place."""
-    lock = (cache() / "lock").open("w")
+    cache.mkdir(parents=True, exist_ok=True)
+    lock = (cache / "lock").open("w")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        say(f"waiting for another run to finish with {cache()}")
+        say(f"waiting for another run to finish with {cache}")
         fcntl.flock(lock, fcntl.LOCK_EX)
     return lock
 
@@ -66,6 +53,12 @@ def environment(extra: Mapping[str, str] | None) -> dict[str, str]:
     for name in ("ARCH", "CROSS_COMPILE", "LLVM", "CC", "LOCALVERSION"):
         kept.pop(name, None)
     return {**kept, "LC_ALL": "C", **(extra or {})}
+
+
+def check_space(output: str) -> None:
+    """Raise what no caller catches, so that none blames its input for a full disk."""
+    if found := re.search(r".*(No space left on device|Disk quota exceeded|Wrote only).*", output):
+        raise OSError(errno.ENOSPC, f"the disk is full: {found[0]}")
 
 
 def run(*command: Arg, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
@@ -83,6 +76,7 @@ def run(*command: Arg, cwd: Path | None = None, env: Mapping[str, str] | None = 
     if result.returncode:
         words = shlex.join(map(str, command))[:200]
         output = (result.stdout + result.stderr)[-3000:].strip()
+        check_space(output)
         raise Error(f"{words} failed:\n{output}", output or "it gave no reason")
     return result.stdout
 
@@ -94,8 +88,12 @@ def run_long(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
+    watch: Callable[[int], None] | None = None,
 ) -> None:
-    """Run a command into a log, showing progress. Raise TimeoutError if it hangs."""
+    """Run a command into a log, showing progress. Raise TimeoutError if it hangs.
+
+    While it runs, watch() is called now and then with its process ID.
+    """
     log.parent.mkdir(parents=True, exist_ok=True)
     start = shown = time.monotonic()
     with log.open("wb") as out:
@@ -104,6 +102,8 @@ def run_long(
         )
     try:
         while child.poll() is None:
+            if watch:
+                watch(child.pid)
             time.sleep(0.05)
             now = time.monotonic()
             if timeout and now - start > timeout:
@@ -117,13 +117,14 @@ def run_long(
         child.wait()
     if child.returncode:
         tail = "\n".join(log.read_text(errors="replace").splitlines()[-25:])
+        check_space(tail)
         raise Error(f"{title} failed; the end of {log}:\n{tail}")
 
 
 @contextlib.contextmanager
-def scratch(name: str) -> Iterator[Path]:
+def scratch(cache: Path, name: str) -> Iterator[Path]:
     """Lend an empty folder in the cache, from which results can be renamed into place."""
-    path = cache() / "tmp" / name
+    path = cache / "tmp" / name
     shutil.rmtree(path, ignore_errors=True)
     path.mkdir(parents=True)
     try:
@@ -158,8 +159,7 @@ PACKAGES = {
     "x86_64-linux-gnu-gcc": "gcc-x86-64-linux-gnu" if native_arm64() else "gcc",
     "qemu-system-aarch64": "qemu-system-arm",
     "qemu-system-x86_64": "qemu-system-x86",
-    "ld.lld-19": "lld-19",
-    "llvm-ar-19": "llvm-19",
+    "qemu-aarch64": "qemu-user",
     "sphinx-build": "python3-sphinx",
     "xz": "xz-utils",
 }
@@ -172,8 +172,14 @@ HEADERS = {
 }
 BASIC = (
     *("git", "make", "gcc", "flex", "bison", "bc", "perl", "xz", "bzip2", "stdio.h", "sched.h"),
-    *("aarch64-linux-gnu-gcc", "qemu-system-aarch64"),
+    "aarch64-linux-gnu-gcc",
 )
+
+
+def package(name: str) -> str:
+    if name in HEADERS:
+        return HEADERS[name][1]
+    return PACKAGES.get(name, name.replace("ld.lld", "lld").replace("llvm-ar", "llvm"))
 
 
 def present(name: str) -> bool:
@@ -208,4 +214,4 @@ def need(*names: str) -> None:
     missing = [name for name in names if not present(name)]
     if missing:
         say(f"missing: {', '.join(missing)}")
-        install(*sorted({HEADERS[n][1] if n in HEADERS else PACKAGES.get(n, n) for n in missing}))
+        install(*sorted(set(map(package, missing))))

@@ -17,6 +17,8 @@ UNDERFLOW = "underflow; use-after-free"
 HIT_ZERO = "decrement hit 0; leaking memory"
 
 RACE = "REFCOUNT_OVERFLOW_RACE"
+EXTRA_PUT = "REFCOUNT_EXTRA_PUT"
+MISSING_PUT = "REFCOUNT_MISSING_PUT"
 # A trigger, its warning and the value from which its bad operation starts.
 EXPECTED = {
     "REFCOUNT_INC_OVERFLOW": (OVERFLOW, INT_MAX),
@@ -43,10 +45,16 @@ EXPECTED = {
     "REFCOUNT_ADD_NOT_ZERO_MINUS_ONE": (OVERFLOW, -1),
     "REFCOUNT_DEC_INT_MIN": (HIT_ZERO, INT_MIN),
     "REFCOUNT_DEC_AND_TEST_INT_MIN": (UNDERFLOW, INT_MIN),
+    EXTRA_PUT: (UNDERFLOW, 0),
 }
-TRIGGERS = (*EXPECTED, RACE)
-# The WARNING line of 7.3, or that of the long-term kernels.
-SITE = re.compile(r"(?m)^WARNING: (?:CPU: \d+ PID: \d+ at )?lib/refcount.c:\d+ (?:at )?([^\s,]+)")
+TRIGGERS = (*EXPECTED, RACE, MISSING_PUT)
+# The WARNING line of 7.3, or that of the long-term kernels: the line and the function.
+WARNING = re.compile(
+    r"(?m)^WARNING: (?:CPU: \d+ PID: \d+ at )?lib/refcount.c:(\d+) (?:at )?([^\s,]+)"
+)
+# By this syzkaller knows a refcount bug.
+SYZKALLER = re.compile(r"WARNING: .*lib/refcount\.c.* (?:refcount_|at)")
+PC = re.compile(r"(?m)^(?:pc : |RIP: 0010:)(\S+)")
 
 
 @dataclass(frozen=True)
@@ -75,35 +83,46 @@ def final_count(text: str) -> str:
     """LKDTM says "saturated" for REFCOUNT_SATURATED alone, and prints other values."""
     if re.search(r"(?m)^lkdtm: \w+ detected: (still )?saturated$", text):
         return "saturated"
-    other = re.search(r"(?m)^lkdtm: (?:Fail: .*?|Still at) (-?\d+)\b", text)
+    other = re.search(r"(?m)^lkdtm: (?:Fail: .*?|Still at|References left:) (-?\d+)\b", text)
     return other[1] if other else "unknown"
 
 
 def check_origin(trigger: str, text: str, fast: bool) -> None:
-    sites = SITE.findall(text)
-    if len(sites) != len(warnings_in(text)) or len(sites) != text.count("WARNING: "):
+    reports = len(warnings_in(text))
+    found = (WARNING.findall(text), SYZKALLER.findall(text), re.findall("WARNING: ", text))
+    if any(len(lines) != reports for lines in found):
         raise Error("the WARNING lines are not one from lib/refcount.c for each message")
-    if any(site.startswith("refcount_warn_saturate+") == fast for site in sites):
+    sites = PC.findall(text)
+    if any(site.startswith("refcount_warn_saturate") == fast for site in sites):
         raise Error(f"not raised by {'the trap' if fast else 'generic code'}")
-    if not fast:
-        return
     held = [int(v) for v in re.findall(r"(?m)^counter at \S+ held (-?\d+) ", text)]
-    if len(held) != len(sites):
-        raise Error("not raised by the trap: the counter's value is missing")
-    # The race's two reports may interleave, and its old values vary.
+    if len(held) != reports:
+        raise Error("the counter's value is missing")
+    if re.findall(r"\[ (cut|end) ", text) != ["cut", "end"] * reports:
+        raise Error("the reports interleave")
+    # The race's old values vary.
     if trigger == RACE:
         return
     if held != [EXPECTED[trigger][1]]:
         raise Error(f"the counter held {held[0]}, not {EXPECTED[trigger][1]}")
-    if f"\npc : {sites[0]}" not in text or f"\nCall trace:\n {sites[0]}" not in text:
+    if ("already saturated" in text) != (held == [SATURATED]):
+        raise Error("an echo is not told from a new bug")
+    if fast and not (sites and f"\nCall trace:\n {sites[0]}" in text):
         raise Error("the registers and the call trace do not start at the site")
 
 
 def check_trigger(trigger: str, text: str, fast: bool, warns: bool) -> None:
-    if complaint := CRASH.search(text) or re.search(r"(?m)^lkdtm: (Fail|Weird).*", text):
+    complaint = CRASH.search(text) or re.search(r"(?m)^lkdtm: (Fail|Weird|XFAIL).*", text)
+    if complaint:
         raise Error(complaint[0].strip())
+    if trigger == MISSING_PUT:
+        if final_count(text) != "1" or warnings_in(text):
+            raise Error("the leak did not leave one reference, in silence")
+        return
     if final_count(text) != "saturated":
         raise Error("the counter did not end saturated")
+    if trigger == RACE and "CPUs overlapped in" not in text:
+        raise Error("the CPUs were not seen to overlap")
     wanted = [OVERFLOW, UNDERFLOW] if trigger == RACE else [EXPECTED[trigger][0]]
     if sorted(warnings_in(text)) != (wanted if warns else []):
         raise Error(f"expected the warning {' and '.join(wanted) if warns else 'to be off'}")

@@ -10,10 +10,18 @@ from pathlib import Path
 
 from .host import Error
 
+MOST_BYTES = 16 << 20
+LINE = r"(?:(CONFIG_\w+)=(.*?)|# (CONFIG_\w+) is not set)\s*$"
+# A defconfig has no header, but often an option that only another architecture has.
+FOREIGN = {
+    "x86": r"X86\w*|IA32_EMULATION|HYPERVISOR_GUEST|MICROCODE\w*",
+    "32-bit Arm": r"ARCH_MULTI_V\d\w*|AEABI|VFP|NEON|ARM_LPAE|ARM_THUMB\w*|ZBOOT_ROM_\w+",
+}
+
 
 def options(config: str) -> dict[str, str]:
     """Parse a .config or a fragment. Later lines win."""
-    lines = re.findall(r"(?m)^(?:(CONFIG_\w+)=(.*?)|# (CONFIG_\w+) is not set)\s*$", config)
+    lines = re.findall(rf"(?m)^{LINE}", config)
     return {name or unset: value or "n" for name, value, unset in lines}
 
 
@@ -36,11 +44,13 @@ def check_options(wanted: Mapping[str, str], got: Mapping[str, str]) -> None:
 def read_users(path: Path) -> dict[str, str]:
     """Read a user's arm64 .config, as /proc/config.gz or an editor may have left it."""
     try:
-        data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
+        with path.open("rb") as file:
+            packed = file.peek(2).startswith(b"\x1f\x8b")
+            data = (gzip.GzipFile(fileobj=file) if packed else file).read(MOST_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise Error(f"cannot read CONFIG={path}: {error}") from error
+    if len(data) > MOST_BYTES:
+        raise Error(f"CONFIG={path} has over {MOST_BYTES >> 20} MB, which no configuration has")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = "\n".join(data.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines())
     found = options(text)
@@ -49,4 +59,10 @@ def read_users(path: Path) -> dict[str, str]:
     header = re.search(r"(?m)^# Linux/(\w+) .*Kernel Configuration", text)
     if header and header[1] != "arm64":
         raise Error(f"CONFIG={path} is for {header[1]}, not arm64")
+    for arch, names in FOREIGN.items():
+        if not header and (sign := re.search(rf"(?m)^CONFIG_({names})=", text)):
+            raise Error(f"CONFIG={path} is for {arch}, not arm64: it sets CONFIG_{sign[1]}")
+    for number, line in enumerate(text.splitlines(), 1):
+        if re.match(r"\s*CONFIG_", line) and not re.match(LINE, line):
+            raise Error(f"CONFIG={path}, line {number}: write CONFIG_NAME=value, not '{line}'")
     return found

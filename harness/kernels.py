@@ -1,38 +1,45 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Every kernel that the harness builds."""
+"""The kernels that the make targets build."""
 
-from pathlib import Path
+from dataclasses import replace
 
 from .build import Kernel
+from .compiler import GCC, Compiler
+from .settings import Settings
 
 SMALL = ("guest", "lean", "arm64")
 TESTED = (*SMALL, "fast", "suites", "trap-suite")
-
-DEMO = Kernel("demo", (*TESTED, "demo", "history"))
-STOCK = Kernel("stock", SMALL, patched=False)
-OFF = Kernel("off", (*SMALL, "suites"))
-X86 = Kernel("x86", ("guest", "lean", "suites", "matrix/x86"), arch="x86_64")
-# Only the long-term kernels can be built without LSE.
-NO_LSE = Kernel("no-lse", (*DEMO.fragments, "matrix/no-lse"))
-# Options that have nothing to do with each other share a build.
-VARIANTS = {
-    name: Kernel(name, (*TESTED, *(f"matrix/{part}" for part in name.split("+"))), clang=clang)
-    for name, clang in {
-        "kasan+lockdep": False,
-        "kcsan+64k": False,
-        "rt+os": False,
-        "no-bug": True,
-        "clang-hardened": True,
-    }.items()
-}
+# What the benchmarks compare, by the fragments that each adds to the baseline.
+SIDES = {"stock": (), "off": (), "series": ("fast",), "lse-only": ("fast", "lse-only")}
 
 
-def custom(config: Path, series: bool = True) -> Kernel:
-    name = "custom" if series else "custom-stock"
-    return Kernel(name, ("minimum", *("fast",) * series), patched=series, start=config)
+def suffix(settings: Settings) -> str:
+    compiler = settings.compiler
+    return "-lse-only" * settings.lse_only + f"-{compiler.name}" * (compiler != GCC)
 
 
-def bench(compiler: str, series: bool, apparmor: bool = False) -> Kernel:
-    name = f"bench-{compiler}{'-apparmor' * apparmor}-{'series' if series else 'stock'}"
-    fragments = ("baseline", *("lean", "apparmor") * apparmor, *("fast",) * series)
-    return Kernel(name, fragments, patched=series, clang=compiler == "clang")
+def demo(settings: Settings) -> Kernel:
+    extra = ("lse-only", "atomic64") if settings.lse_only else ("history",)
+    fragments = (*TESTED, "demo", *extra)
+    return Kernel(settings, f"demo{suffix(settings)}", fragments, settings.compiler)
+
+
+def custom(settings: Settings, series: bool = True) -> Kernel:
+    """Return the kernel with the user's configuration."""
+    name = ("custom" if series else "custom-stock") + suffix(settings)
+    fragments = ("minimum", *(("fast", *["lse-only"] * settings.lse_only) if series else ()))
+    return Kernel(settings, name, fragments, settings.compiler, series, settings.config)
+
+
+def bench(settings: Settings, compiler: Compiler, side: str) -> Kernel:
+    name = f"bench-{compiler.name}-{side}"
+    return Kernel(settings, name, ("baseline", *SIDES[side]), compiler, side != "stock")
+
+
+def twin(kernel: Kernel, fast: bool, compiler: Compiler | None = None) -> Kernel:
+    """Return a patched kernel to prepare, not build. Its modules fit the kernel given."""
+    compiler = compiler or kernel.compiler
+    kept = [name for name in kernel.fragments if name not in ("fast", "trap-suite")]
+    name = f"{kernel.name}-twin-{'on' if fast else 'off'}-{compiler.name}"
+    fragments = (*kept, *["fast"] * fast)
+    return replace(kernel, name=name, fragments=fragments, compiler=compiler, patched=True)

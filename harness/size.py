@@ -39,6 +39,12 @@ def totals(stock: Kernel, series: Kernel) -> dict[str, Any]:
     }
 
 
+def brief(stock: Kernel, kernel: Kernel) -> dict[str, int]:
+    found = totals(stock, kernel)
+    text = found["sections"]["series"][".text"]
+    return {"functions": found["function_bytes"]["series"], ".text": text}
+
+
 def compare(stock: Kernel, series: Kernel) -> dict[str, Any]:
     """Return the totals, and what the disassembly says about where they come from."""
     old, new = (functions(build(kernel).out / "vmlinux") for kernel in (stock, series))

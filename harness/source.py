@@ -8,12 +8,12 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
 
 from . import download, host
-from .host import ROOT, Arg, Error, cache, run, say, scratch, setting
+from .host import Arg, Error, run, say, scratch
+from .settings import Settings, bases
 
 # Neither the user's git settings nor the clock may change a commit or an export.
 GIT_ENV = {
@@ -23,49 +23,14 @@ GIT_ENV = {
     **{f"GIT_{who}_EMAIL": "harness@localhost" for who in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{who}_DATE": "2000-01-01T00:00:00Z" for who in ("AUTHOR", "COMMITTER")},
 }
-P = ParamSpec("P")
-T = TypeVar("T")
-REMEMBERED: list[dict[object, Any]] = []
 
 
 def git(where: Path, *args: Arg, **env: str) -> str:
     return run("git", "-c", "gc.auto=0", *args, cwd=where, env={**GIT_ENV, **env}).rstrip("\n")
 
 
-def bases(folder: Path = ROOT / "patches") -> list[str]:
-    """Return the kernels that have a series, newest first."""
-    names = (path.parent.name for path in folder.glob("*/series"))
-    return sorted(names, key=lambda name: [int(n) for n in re.findall(r"\d+", name)], reverse=True)
-
-
-def base() -> str:
-    name = setting("BASE", "7.3")
-    if name not in bases():
-        raise Error(f"no series for BASE={name}; there is one for {', '.join(bases())}")
-    return name
-
-
-def once_per_base(function: Callable[P, T]) -> Callable[P, T]:
-    """Like functools.cache, for a result that depends on the base and its kernel."""
-    results: dict[object, T] = {}
-
-    def cached(*args: P.args, **kwargs: P.kwargs) -> T:
-        key = (base(), args, *kwargs.items())
-        if key not in results:
-            results[key] = function(*args, **kwargs)
-        return results[key]
-
-    REMEMBERED.append(results)
-    return cached
-
-
-def patch_dir() -> Path:
-    return ROOT / "patches" / base()
-
-
-def patches(folder: Path | None = None) -> list[Path]:
+def patches(folder: Path) -> list[Path]:
     """Return a folder's patches, on which git am's glob and quilt have to agree."""
-    folder = folder or patch_dir()
     files = sorted(folder.glob("*.patch"))
     lines = (folder / "series").read_text("utf-8-sig", "replace").splitlines()
     if [f.name for f in files] != [s.strip() for s in lines if s.strip() and s[0] != "#"]:
@@ -85,21 +50,26 @@ def touched(files: Sequence[Path]) -> list[str]:
 
 
 @functools.cache
-def store() -> Path:
+def store(cache: Path) -> Path:
     host.need("git", "xz")
-    host.lock_cache()
-    path = cache() / "linux.git"
-    git(cache(), "init", "-q", "--bare", path)
+    host.lock_cache(cache)
+    path = cache / "linux.git"
+    git(cache, "init", "-q", "--bare", path)
     # We hold the cache, so these are from a run that was killed.
     for stale in (*path.glob("*.lock"), *path.glob("refs/*/*.lock")):
         stale.unlink()
     return path
 
 
-def in_store(tree: Path, *args: Arg) -> str:
+def stored(settings: Settings, *args: Arg) -> str:
+    return git(store(settings.cache), *args)
+
+
+def in_store(settings: Settings, tree: Path, *args: Arg) -> str:
     """Run git on any folder with the store's objects, writing no git state into it."""
-    index = store() / f"index-{hashlib.sha256(bytes(tree)).hexdigest()[:16]}"
-    return git(tree, *args, GIT_DIR=str(store()), GIT_WORK_TREE=".", GIT_INDEX_FILE=str(index))
+    objects = store(settings.cache)
+    index = objects / f"index-{hashlib.sha256(bytes(tree)).hexdigest()[:16]}"
+    return git(tree, *args, GIT_DIR=str(objects), GIT_WORK_TREE=".", GIT_INDEX_FILE=str(index))
 
 
 def version_of(makefile: str) -> str:
@@ -107,70 +77,69 @@ def version_of(makefile: str) -> str:
     return ".".join(fields)
 
 
-def version(commit: str) -> str:
-    return version_of(git(store(), "show", f"{commit}:Makefile"))
+def version(settings: Settings) -> str:
+    return version_of(stored(settings, "show", f"{stock(settings)}:Makefile"))
 
 
-def content(commit: str) -> str:
+def content(settings: Settings, commit: str) -> str:
     """Identify a commit's files, whatever its changelogs say."""
-    return git(store(), "rev-parse", f"{commit}^{{tree}}")
+    return stored(settings, "rev-parse", f"{commit}^{{tree}}")
 
 
 def tree_version(tree: Path, origin: Path) -> str:
-    if not tree.exists():
-        raise Error(f"KERNEL={origin} does not exist")
     if not all((tree / name).exists() for name in ("Makefile", "Kbuild", "arch/arm64")):
         raise Error(f"{origin} is not a Linux source tree")
     return version_of((tree / "Makefile").read_text(errors="replace"))
 
 
-def snapshot(tree: Path, origin: Path, *add_options: str) -> str:
+def snapshot(settings: Settings, tree: Path, origin: Path, *add_options: str) -> str:
     found = tree_version(tree, origin)
-    if (its := found.rpartition(".")[0]) != base():
+    if (its := found.rpartition(".")[0]) != settings.base:
         hint = f"; add BASE={its}" * (its in bases())
-        raise Error(f"{origin} is Linux {found}; the series is for {base()}.y{hint}")
+        raise Error(f"{origin} is Linux {found}; the series is for {settings.base}.y{hint}")
     # The threshold streams all files into one pack rather than 90,000 loose objects.
     fast = ("-c", "core.bigFileThreshold=1", "-c", "core.compression=1")
-    in_store(tree, *fast, "add", "--all", *add_options, ".")
-    commit = git(store(), "commit-tree", "-m", f"Linux {found}", in_store(tree, "write-tree"))
-    git(store(), "update-ref", f"refs/heads/{commit}", commit)
+    in_store(settings, tree, *fast, "add", "--all", *add_options, ".")
+    files = in_store(settings, tree, "write-tree")
+    commit = stored(settings, "commit-tree", "-m", f"Linux {found}", files)
+    stored(settings, "update-ref", f"refs/heads/{commit}", commit)
     return commit
 
 
-def import_tarball(path: Path) -> str:
-    tag = f"tarball-{base()}-{download.sha256(path)}"
-    if not git(store(), "tag", "--list", tag):
+def import_tarball(settings: Settings, path: Path) -> str:
+    tag = f"tarball-{settings.base}-{download.sha256(path)}"
+    if not stored(settings, "tag", "--list", tag):
         say(f"unpacking {path} (about a minute, once)")
-        with scratch("unpack") as work:
+        with scratch(settings.cache, "unpack") as work:
             try:
                 run("tar", "-xf", path, "-C", work, "--no-same-owner")
             except Error as error:
                 raise Error(f"{path} is not a whole tarball: {error}") from error
             top = next((file.parent for file in work.glob("*/Kbuild")), work)
-            git(store(), "tag", tag, snapshot(top, path, "--force"))
-    return git(store(), "rev-parse", tag)
+            stored(settings, "tag", tag, snapshot(settings, top, path, "--force"))
+    return stored(settings, "rev-parse", tag)
 
 
-@once_per_base
-def stock() -> str:
+@functools.cache
+def stock(settings: Settings) -> str:
     """Return the unpatched kernel's commit."""
-    store()
-    path = host.path_setting("KERNEL", ROOT) if setting("KERNEL") else download.tarball(base())
+    store(settings.cache)
+    path = settings.kernel or download.tarball(settings)
     if path.is_file():
-        commit = import_tarball(path)
+        commit = import_tarball(settings, path)
     else:
         say(f"reading {path}")
-        commit = snapshot(path, path)
-    say(f"Linux {version(commit)} from {path}")
+        commit = snapshot(settings, path, path)
+    say(f"{stored(settings, 'log', '-1', '--format=%s', commit)} from {path}")
     return commit
 
 
-def apply(files: Sequence[Path]) -> str:
+def apply(settings: Settings, files: Sequence[Path]) -> str:
     """Apply patches with git am, in a checkout of only the files that they touch."""
-    commit = stock()
-    with scratch("am") as work:
+    commit = stock(settings)
+    with scratch(settings.cache, "am") as work:
         git(work, "init", "-q")
-        objects = {"GIT_OBJECT_DIRECTORY": str(store() / "objects")}
+        objects = {"GIT_OBJECT_DIRECTORY": str(store(settings.cache) / "objects")}
         (work / ".git/info").mkdir(exist_ok=True)
         (work / ".git/info/sparse-checkout").write_text("\n/".join(["/Makefile", *touched(files)]))
         git(work, "config", "core.sparseCheckout", "true")
@@ -179,24 +148,26 @@ def apply(files: Sequence[Path]) -> str:
             git(work, "am", "-q", *files, **objects)
         except Error as error:
             raise Error(
-                f"the series does not apply to this Linux {version(commit)}; "
+                f"the series does not apply to this Linux {version(settings)}; "
                 f"is it patched already?\n{error.output}"
             ) from error
         return git(work, "rev-parse", "HEAD", **objects)
 
 
-@once_per_base
-def patched() -> str:
-    return apply(patches())
+@functools.cache
+def patched(settings: Settings) -> str:
+    return apply(settings, patches(settings.patch_dir))
 
 
-def checkout(name: str, commit: str) -> Path:
-    path = cache() / base() / name
+def checkout(settings: Settings, name: str, commit: str) -> Path:
+    path = settings.cache / settings.base / name
     path.mkdir(parents=True, exist_ok=True)
-    in_store(path, "read-tree", "--reset", "-u", commit)
+    in_store(settings, path, "read-tree", "--reset", "-u", commit)
     return path
 
 
-@once_per_base
-def tree(with_series: bool = True) -> Path:
-    return checkout("patched", patched()) if with_series else checkout("stock", stock())
+@functools.cache
+def tree(settings: Settings, with_series: bool = True) -> Path:
+    if with_series:
+        return checkout(settings, "patched", patched(settings))
+    return checkout(settings, "stock", stock(settings))

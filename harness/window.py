@@ -1,77 +1,66 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Count the instructions from a bad store to its saturation, by single-stepping QEMU."""
+"""The window between a bad store and its saturation: how long it is, and what gets through."""
 
-import socket
-import subprocess
-import tempfile
+import os
+import re
+from pathlib import Path
+from typing import Any
 
-from .build import Kernel
-from .disassembly import symbols
+from . import source
+from .build import Kernel, build, module_sources, modules
+from .debugger import Debugger, debug
 from .guest import COUNTED, Guest
 from .host import Error
 from .judge import SATURATED
+from .settings import CPUS
 
-TRIGGER = "REFCOUNT_INC_ZERO"
-PC = 32
-
-
-class Debugger:
-    """The few packets of GDB's remote protocol that it takes."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
-
-    def ask(self, request: str) -> str:
-        self.connection.sendall(f"+${request}#{sum(request.encode()) % 256:02x}".encode())
-        reply = ""
-        while reply[-3:-2] != "#":
-            if not (more := self.connection.recv(4096)):
-                raise Error("QEMU ended before the trigger did")
-            reply += more.decode()
-        return reply[reply.index("$") + 1 : -3]
-
-    def register(self, number: int) -> int:
-        return int.from_bytes(bytes.fromhex(self.ask("g")[16 * number :][:16]), "little")
-
-    def word(self, address: int) -> int:
-        return int.from_bytes(bytes.fromhex(self.ask(f"m{address:x},4")), "little", signed=True)
-
-    def steps_to_saturation(self, entry: int) -> int:
-        self.ask(f"Z1,{entry:x},4")
-        self.ask("c")
-        self.ask(f"z1,{entry:x},4")
-        counter = bad = 0
-        for step in range(100_000):
-            if not counter:
-                insn = self.word(self.register(PC))
-                # The trigger's first LDADD or STXR on a word is its bad increment.
-                if insn & 0xFFE0FC00 in (0xB8200000, 0x88007C00):
-                    counter = self.register(insn >> 5 & 31)
-            self.ask("s")
-            value = self.word(counter) if counter else 0
-            if value == 1 and not bad:
-                bad = step
-            elif value == SATURATED and bad:
-                return step - bad
-            elif not bad:
-                counter = 0
-        raise Error(f"{TRIGGER} did not store 1 and then saturate")
+MARK = 0x77696E64  # see guest/window/window.c
 
 
-def window(kernel: Kernel, cpu: str) -> int:
-    """The count includes the store that saturates."""
-    guest = Guest(kernel, cpu, "window", f"step fire fire {TRIGGER}", smp=1, accel=COUNTED)
-    command = guest.command()
-    entry = next(a for name, a, _ in symbols(kernel.out / "vmlinux") if name == f"lkdtm_{TRIGGER}")
-    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
-        server.bind(f"{folder}/gdb")
-        server.listen()
-        server.settimeout(60)
-        debug = ("-S", "-gdb", f"unix:{folder}/gdb", "-serial", f"file:{guest.log_path}")
-        with subprocess.Popen([*command, *debug], stderr=subprocess.DEVNULL) as qemu:
-            try:
-                with server.accept()[0] as connection:
-                    connection.settimeout(120)
-                    return Debugger(connection).steps_to_saturation(entry)
-            finally:
-                qemu.kill()
+def steps_to_saturation(debugger: Debugger, counter: int) -> int:
+    """The counter goes from MARK to its start, then to a bad value, then to saturation."""
+    changes = [(0, MARK)]
+    for step in range(10_000):
+        debugger.ask("s")
+        if (value := debugger.word(counter)) != changes[-1][1]:
+            changes.append((step, value))
+        if value == SATURATED:
+            break
+    if len(changes) != 4 or value != SATURATED:
+        raise Error(f"expected one bad store and then saturation, not {changes}")
+    return changes[3][0] - changes[2][0]
+
+
+def lengths(kernel: Kernel, module: Path, path: str) -> dict[str, int]:
+    """Single-step each case of guest/window. A count includes the store that saturates."""
+    script = "step window insmod window.ko"
+    guest = Guest(kernel, CPUS[path], "window", script, [module], smp=1, accel=COUNTED)
+    found = []
+    with debug(guest) as debugger:
+        while debugger.run_to(debugger.address["refcount_dec_if_one"]):
+            if debugger.word(counter := debugger.register(0)) == MARK:
+                found.append(steps_to_saturation(debugger, counter))
+            else:
+                debugger.ask("s")
+    names = re.findall(r"(?m)^window: case (.*)", guest.read_log().check_complete().step("window"))
+    return dict(zip(names, found, strict=True))
+
+
+def second_frees(kernel: Kernel) -> dict[str, Any] | None:
+    """Race a put against an increment from 0, if the host has the two CPUs that it takes."""
+    if len(os.sched_getaffinity(0)) < 2:
+        return None
+    files = module_sources("race")
+    header = source.tree(kernel.settings, False) / "include/linux/refcount.h"
+    files |= dict.fromkeys(("mainline.c", "series.c"), files["side.c"])
+    module = modules(build(kernel), "race", files | {"unpatched/linux/refcount.h": header.read_bytes()})
+    result: dict[str, Any] = {}
+    for path, cpu in CPUS.items():
+        guest = Guest(kernel, cpu, "race", "step race insmod race.ko", module, smp=2, pinned=True)
+        text = guest.run().check_complete().step("race")
+        for side, put, frees, rounds in re.findall(r"(?m)^race: (\S+) (\S+) (\d+) (\d+)$", text):
+            result.setdefault(put, {}).setdefault(side, {})[path] = int(frees)
+            result[put].setdefault("rounds", {})[path] = int(rounds)
+    if not result:
+        raise Error("the race printed no results")
+    return result

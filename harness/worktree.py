@@ -10,8 +10,10 @@ import re
 import shutil
 from pathlib import Path
 
-from . import source
+from . import host, source
 from .host import Error, say, scratch, write_if_changed
+from .postings import posting_of
+from .settings import Settings, bases
 from .source import git
 
 # Everything that a setting could otherwise change, spelled out.
@@ -61,16 +63,18 @@ def last_exchange(tree: Path) -> tuple[str, str]:
     return git(tree, "config", "series.patches"), git(tree, "config", "series.commit")
 
 
-def create(tree: Path, folder: Path) -> None:
+def create(settings: Settings) -> None:
     """Make the tree, or bring it up to date with the patches."""
+    tree, folder = settings.tree, settings.patch_dir
     if tree.exists():
         patches, commit = last_exchange(tree)
         if git(tree, "rev-parse", "HEAD") != commit:
             raise Error(f"{tree} has commits that are not exported; run 'make export' first")
-        if patches == digest(folder) and git(tree, "rev-parse", "refs/tags/base") == source.stock():
+        base = git(tree, "rev-parse", "refs/tags/base")
+        if patches == digest(folder) and base == source.stock(settings):
             say(f"{tree} is up to date")
             return
-    head = source.apply(source.patches(folder))
+    head = source.apply(settings, source.patches(folder))
     # A new tree gets its name only once it is whole.
     work = tree if tree.exists() else tree.with_name(f".{tree.name}.partial")
     if work != tree:
@@ -78,19 +82,20 @@ def create(tree: Path, folder: Path) -> None:
         work.mkdir(parents=True)
         git(work, "init", "-q", "--initial-branch=series")
     say(f"checking out the series in {tree}")
-    git(source.store(), "update-ref", "refs/heads/series", head)
+    source.stored(settings, "update-ref", "refs/heads/series", head)
     no_deltas = "--upload-pack=git -c pack.window=0 upload-pack"
-    git(work, "fetch", "-q", "--no-tags", no_deltas, source.store(), "series")
+    git(work, "fetch", "-q", "--no-tags", no_deltas, source.store(settings.cache), "series")
     git(work, "reset", "-q", "--hard", head)
-    git(work, "tag", "--force", "base", source.stock())
+    git(work, "tag", "--force", "base", source.stock(settings))
     remember(work, folder)
     work.rename(tree)
 
 
-def refresh_cover_letter(tree: Path, letter: Path) -> None:
+def refresh_cover_letter(tree: Path, letter: Path, commits: list[str]) -> None:
     """Keep the prose, and rewrite the patch count and the summary after it."""
-    subjects = git(tree, "log", "--reverse", "--format=  %s", RANGE)
-    stat = git(tree, "diff", "--stat=72", "--no-renames", "--no-color", RANGE)
+    span = f"{commits[0]}~..{commits[-1]}"
+    subjects = git(tree, "log", "--reverse", "--format=  %s", span)
+    stat = git(tree, "diff", "--stat=72", "--no-renames", "--no-color", span)
     prose = re.split(r"(?m)^Patches \(\d+\):$", letter.read_text("utf-8"))[0].rstrip()
     count = len(subjects.splitlines())
     prose = re.sub(r"(?m)^(Subject: .*PATCH 0+/)\d+", rf"\g<1>{count}", prose)
@@ -99,8 +104,8 @@ def refresh_cover_letter(tree: Path, letter: Path) -> None:
 
 def store_patch(new: Path, folder: Path) -> None:
     """Write a patch, as a link if a newer base has the same. Never write through a link."""
-    path, bases = folder / new.name, source.bases(folder.parent)
-    newer = bases[: bases.index(folder.name)]
+    path, known = folder / new.name, bases(folder.parent)
+    newer = known[: known.index(folder.name)]
     for twin in (p for base in newer for p in (folder.parent / base).glob("*.patch")):
         if subject(twin) == subject(new) and gist(twin) == gist(new):
             path.unlink(missing_ok=True)
@@ -124,18 +129,20 @@ def drop_patch(old: Path, successor: str | None) -> None:
     old.unlink()
 
 
-def export(tree: Path, folder: Path) -> None:
+def export(settings: Settings) -> None:
+    tree, folder = settings.tree, settings.patch_dir
     patches, _ = last_exchange(tree)
     if git(tree, "rev-list", "--merges", RANGE) or not git(tree, "rev-list", RANGE):
         raise Error(f"{tree} must have a straight line of commits on top of its tag 'base'")
     version = source.version_of(git(tree, "show", "refs/tags/base:Makefile"))
     if (its := version.rpartition(".")[0]) != folder.name:
         raise Error(f"{tree} is on Linux {version}, not {folder.name}.y; give BASE={its}")
-    source.store()
-    with scratch("export") as work:
+    host.lock_cache(settings.cache)
+    with scratch(settings.cache, "export") as work:
         git(tree, *FORMAT, "-o", work, RANGE)
         names = sorted(file.name for file in work.iterdir())
-        if len(names) != len(git(tree, "rev-list", RANGE).split()):
+        commits = git(tree, "rev-list", "--reverse", RANGE).split()
+        if len(names) != len(commits):
             raise Error(f"{tree} has an empty commit, which a patch cannot hold")
         if digest(folder) not in (patches, digest(work)):
             raise Error(
@@ -150,7 +157,10 @@ def export(tree: Path, folder: Path) -> None:
             drop_patch(file, successors.get(subject(file)))
     listing = "\n".join([f"# Exported from Linux {version}", *names, ""])
     write_if_changed(folder / "series", listing.encode())
-    if (folder / "cover-letter.txt").exists():
-        refresh_cover_letter(tree, folder / "cover-letter.txt")
+    for letter in folder.glob("cover-letter*.txt"):
+        posting = letter.stem.removeprefix("cover-letter").lstrip("-")
+        pairs = zip(names, commits, strict=True)
+        if own := [commit for name, commit in pairs if posting in ("", posting_of(Path(name)))]:
+            refresh_cover_letter(tree, letter, own)
     remember(tree, folder)
     say(f"exported {len(names)} patches to {folder}")

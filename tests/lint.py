@@ -7,11 +7,13 @@ import unittest
 from harness import host
 from harness.host import ROOT
 
+from .support import SETTINGS
+
 LINTERS = ("ruff==0.14.0", "mypy==1.18.2")
 
 
 def linter(name, *args):
-    venv = host.cache() / "-".join(LINTERS).replace("==", "-")
+    venv = SETTINGS.cache / "-".join(LINTERS).replace("==", "-")
     if not (venv / "ready").exists():
         host.say(f"installing {' '.join(LINTERS)} in {venv}")
         try:

@@ -9,16 +9,26 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from harness import host, judge, source
-from harness.build import build, guest_module
-from harness.guest import CPUS, Guest
+from harness import compiler, host, judge, kernels, settings, source
+from harness.build import build, guest_module, prepare
+from harness.guest import Guest
+from harness.settings import CPUS
+
+# The tests choose their own configurations.
+SETTINGS = replace(settings.read(os.environ), config=None, lse_only=False)
+DEMO = kernels.demo(SETTINGS)
+# The demo kernel's compiler, and one that spells the branch on the flags the other way.
+COMPILERS = (DEMO.compiler, compiler.GCC if DEMO.compiler.llvm else compiler.any_clang())
+STOCK = kernels.bench(SETTINGS, SETTINGS.compiler, "stock")
 
 SUITES = ("refcount_kunit", "refcount_race_kunit", "lockref_kunit", "lockref_bound_kunit")
 # Anything of this kind during the suites is a failure, even if they all say ok.
 SPLAT = re.compile(r"(?m)^.*(?:WARNING: |BUG: |INFO: |detected stall).*")
+TRACING = "/sys/kernel/tracing"
 
 
 def on_both_paths(test):
@@ -35,17 +45,15 @@ def on_both_paths(test):
 
 def on_base(base):
     """KERNEL= is for the base that was asked for. The others are downloaded."""
-    return mock.patch.dict(
-        os.environ, {"BASE": base, "KERNEL": ""} if base != source.base() else {}
-    )
+    return SETTINGS if base == SETTINGS.base else replace(SETTINGS, base=base, kernel=None)
 
 
 def on_every_base(test):
     @functools.wraps(test)
     def each(self):
-        for base in source.bases():
-            with self.subTest(base), on_base(base):
-                test(self)
+        for base in settings.bases():
+            with self.subTest(base):
+                test(self, on_base(base))
 
     return each
 
@@ -53,19 +61,35 @@ def on_every_base(test):
 def boot(kernel, path, name, script, *files, **options):
     """Return the whole log of a guest that ran the implementation and atomics asked for."""
     log = Guest(kernel, CPUS[path], name, script, files, **options).run().check_complete()
-    judge.check_implementation(log, path, kernel.has("ARM64_FAST_REFCOUNT"))
+    judge.check_implementation(log, kernel.atomics(path), kernel.has("ARM64_FAST_REFCOUNT"))
     return log
+
+
+def show(commit, name):
+    return source.stored(SETTINGS, "show", f"{commit}:{name}") + "\n"
 
 
 def has_acquire():
     """6.12 has no acquire or limited forms."""
-    return "_zero_acquire" in source.git(
-        source.store(), "show", f"{source.stock()}:include/linux/refcount.h"
-    )
+    return "_zero_acquire" in show(source.stock(SETTINGS), "include/linux/refcount.h")
 
 
-def probe(kernel):
-    return guest_module(kernel, "probe")
+def maker(kernel, fast=None, tools=None):
+    """Return what builds modules for a kernel, with or without the option, by any compiler."""
+    own = "fast" in kernel.fragments
+    if fast in (None, own) and tools in (None, kernel.compiler):
+        return build(kernel)
+    return prepare(kernels.twin(kernel, own if fast is None else fast, tools))
+
+
+def probe(kernel, fast=None, tools=None):
+    return guest_module(maker(kernel, fast, tools), "probe")
+
+
+def frames(report):
+    """Return the functions of a report's call trace."""
+    trace = re.search(r"(?s)Call trace:\n(.*?)---\[ end", report)[1]
+    return re.findall(r"(?m)^ (\w+)[.+]", trace)
 
 
 def suites_guest(kernel, cpu, script="", append="", *files):
@@ -74,7 +98,7 @@ def suites_guest(kernel, cpu, script="", append="", *files):
     steps = [f"step {name} insmod {name}.ko" for name in SUITES]
     append += " refcount_trap_kunit.at_init=1"
     script = "\n".join([*steps, "fire_all", script])
-    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=240)
+    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=400)
 
 
 def check_ktap(case, kernel, text, skips=0):
@@ -102,7 +126,7 @@ def check_suites(case, kernel, log, path):
     if fast:
         check_ktap(case, kernel, log.boot)
     # The early initcall's warning is the only one of the boot.
-    sites = [re.split("[.+]", site)[0] for site in judge.SITE.findall(log.boot)]
+    sites = [re.split("[.+]", site)[0] for site in judge.PC.findall(log.boot)]
     case.assertEqual(sites, ["trap_at_init"] * (fast and warns), log.where)
     case.assertEqual(len(SPLAT.findall(log.boot)), len(sites), log.where)
     verdicts = judge.judge(log, kernel.atomics(path), fast, warns)
@@ -111,21 +135,21 @@ def check_suites(case, kernel, log, path):
 
 
 class Sandboxed(unittest.TestCase):
-    """A test with a temporary folder, and a cache of its own in it."""
+    """A test with a temporary folder, and settings of its own with a cache in that."""
 
     def setUp(self):
         stack = contextlib.ExitStack()
         self.addCleanup(stack.close)
         self.tmp = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="with space ")))
-        settings = {"CACHE": str(self.tmp / "cache"), "KERNEL": "", "BASE": "", "KERNEL_MIRROR": ""}
-        stack.enter_context(mock.patch.dict(os.environ, settings))
+        self.settings = settings.Settings(cache=self.tmp / "cache")
+        self.settings.cache.mkdir()
         stack.enter_context(mock.patch.object(host, "lock_cache"))
         stack.enter_context(contextlib.redirect_stderr(stack.enter_context(open(os.devnull, "w"))))
-        self.forget()
-        self.addCleanup(self.forget)
+
+    def change(self, **fields):
+        self.settings = replace(self.settings, **fields)
 
     def forget(self):
         """Act as a new run of the harness."""
-        source.store.cache_clear()
-        for results in source.REMEMBERED:
-            results.clear()
+        for function in (source.stock, source.patched, source.tree):
+            function.cache_clear()

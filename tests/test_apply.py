@@ -10,9 +10,11 @@ from pathlib import Path
 
 from harness import apply, dist, host, source
 from harness.host import ROOT
+from harness.postings import HALVES, POSTINGS, posting_of
+from harness.settings import bases
 from harness.source import git
 
-from .support import on_every_base
+from .support import SETTINGS, on_base, on_every_base
 
 
 def contents(folder):
@@ -22,21 +24,28 @@ def contents(folder):
 
 
 class UsersTree(unittest.TestCase):
+    settings = SETTINGS
+
+    @property
+    def patches(self):
+        return source.patches(self.settings.patch_dir)
+
     def setUp(self):
         folder = tempfile.TemporaryDirectory(prefix="with space ")
         self.addCleanup(folder.cleanup)
         self.tmp = Path(folder.name).resolve()
 
     def unpack(self, commit=None, checkout=False):
-        tree, commit = Path(tempfile.mkdtemp(dir=self.tmp)), commit or source.stock()
+        tree, commit = Path(tempfile.mkdtemp(dir=self.tmp)), commit or source.stock(self.settings)
         names = [
             "Makefile",
             "Kbuild",
             "include/trace/events/irq.h",
-            *source.touched(source.patches()),
+            "include/asm-generic/bug.h",
+            *source.touched(self.patches),
         ]
-        present = git(source.store(), "ls-tree", "--name-only", commit, *names).split()
-        git(source.store(), "archive", "-o", self.tmp / "tar", commit, *present)
+        present = source.stored(self.settings, "ls-tree", "--name-only", commit, *names).split()
+        source.stored(self.settings, "archive", "-o", self.tmp / "tar", commit, *present)
         host.run("tar", "-xf", self.tmp / "tar", "-C", tree)
         return self.commit_all(tree) if checkout else tree
 
@@ -54,7 +63,7 @@ class UsersTree(unittest.TestCase):
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
     def assert_patched(self, tree):
-        ours, wanted = contents(tree), contents(self.unpack(source.patched()))
+        ours, wanted = contents(tree), contents(self.unpack(source.patched(self.settings)))
         self.assertEqual([p for p in {*ours, *wanted} if ours.get(p) != wanted.get(p)], [])
 
     def assert_applies(self, tree, *args):
@@ -75,21 +84,54 @@ class UsersTree(unittest.TestCase):
 
 class Apply(UsersTree):
     @on_every_base
-    def test_a_checkout_gets_commits(self):
+    def test_a_checkout_gets_commits(self, settings):
+        self.settings = settings
         tree = self.unpack(checkout=True)
         self.assertIn("git has no identity", self.assert_applies(os.path.relpath(tree, ROOT)))
         self.assert_patched(tree)
-        self.assertEqual(int(git(tree, "rev-list", "--count", "HEAD")), len(source.patches()) + 1)
+        self.assertEqual(int(git(tree, "rev-list", "--count", "HEAD")), len(self.patches) + 1)
         self.assert_refused(tree, "the series is already applied")
 
     @on_every_base
-    def test_the_halves_apply_in_either_order(self):
-        for first, second in (apply.HALVES, apply.HALVES[::-1]):
+    def test_the_halves_apply_in_either_order(self, settings):
+        self.settings = settings
+        for first, second in (HALVES, HALVES[::-1]):
             tree = self.unpack()
             self.assert_applies(tree, f"PART={first}")
             self.assert_refused(tree, f"the {first} half is already applied.*PART={second}")
             self.assert_applies(tree, f"PART={second}")
             self.assert_patched(tree)
+
+    def test_the_postings_apply_one_by_one(self):
+        tree = self.unpack()
+        self.assert_refused(tree, "needs PART=generic first", "PART=arm64")
+        for name in POSTINGS:
+            self.assert_applies(tree, f"PART={name}")
+            self.assert_refused(tree, "already applied", f"PART={name}")
+        self.assertIn(b"ARM64_LSE_ONLY", (tree / "arch/arm64/Kconfig").read_bytes())
+        self.assertNotIn(b".reloc", (tree / "arch/arm64/include/asm/refcount.h").read_bytes())
+
+    def test_a_version_without_a_series(self):
+        self.settings = on_base("7.3")
+        tree = self.unpack()
+        (tree / "Makefile").write_text("VERSION = 7\nPATCHLEVEL = 2\nSUBLEVEL = 1\n")
+        self.assert_refused(tree, "BASE=7.3 tries the nearest")
+        kconfig = tree / "lib/Kconfig"
+        kconfig.write_text(kconfig.read_text().replace("select GENERIC_PCI_IOMAP", "select OTHER"))
+        self.assertIn("UNTESTED", self.assert_applies(tree, "BASE=7.3"))
+        self.assertIn("REFCOUNT_TRAP", kconfig.read_text())
+
+    def test_a_release_that_is_too_old(self):
+        self.settings = on_base("6.12")
+        tree = self.unpack()
+        (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 85\n")
+        (tree / "arch/arm64/kernel/debug-monitors.c").write_text("older\n")
+        self.assert_refused(tree, "lacks arm64's static brk dispatch; use 6.12.94")
+
+    def test_an_earlier_release_of_the_series(self):
+        tree = self.unpack()
+        (tree / "lib/refcount.c").write_text("static const char * const refcount_messages[];\n")
+        self.assert_refused(tree, "has an earlier release of the series")
 
     def test_a_worktree_with_an_identity(self):
         main, tree = self.unpack(checkout=True), self.tmp / "work tree"
@@ -142,27 +184,29 @@ class Apply(UsersTree):
 
     def test_bad_arguments(self):
         tree = self.unpack()
+        other = next(base for base in bases() if base != SETTINGS.base)
         self.assert_refused(tree, "PART=both is not one of", "PART=both")
-        self.assert_refused(tree, "contradicts BASE=5.4", "BASE=5.4")
+        self.assert_refused(tree, f"contradicts BASE={other}", f"BASE={other}")
         self.assert_refused(tree / "lib", "not a Linux source tree")
         self.assert_refused(tree / "nowhere", "does not exist")
         (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 1\nSUBLEVEL = 8\n")
-        newer = "".join(f"{base}.y, " for base in source.bases()[:-3])
+        newer = "".join(f"{base}.y, " for base in bases()[:-3])
         self.assert_refused(
-            tree, f"is Linux 6.1.8; there is a series for {newer}7.3.y, 6.18.y, 6.12.y"
+            tree, f"is Linux 6.1.8; there is a series for {newer}7.3.y, 6.18.y, 6.12.y. BASE=6.12"
         )
         self.assertIn("name the tree", self.make("apply").stderr)
 
 
 class OtherTools(UsersTree):
     @on_every_base
-    def test_quilt_and_patch_without_fuzz(self):
+    def test_quilt_and_patch_without_fuzz(self, settings):
+        self.settings = settings
         host.need("quilt", "patch")
-        tree, env = self.unpack(), {"QUILT_PATCHES": str(source.patch_dir())}
+        tree, env = self.unpack(), {"QUILT_PATCHES": str(settings.patch_dir)}
         host.run("quilt", "--quiltrc=-", "push", "-a", "--fuzz=0", cwd=tree, env=env)
         self.assert_patched(tree)
         tree = self.unpack()
-        for patch in source.patches():
+        for patch in self.patches:
             host.run("patch", "-p1", "-F0", "--no-backup-if-mismatch", "-i", patch, cwd=tree)
         self.assert_patched(tree)
 
@@ -174,10 +218,17 @@ class Release(UsersTree):
         return self.tmp / name
 
     @on_every_base
-    def test_the_mbox_applies(self):
+    def test_the_mbox_applies(self, settings):
+        self.settings = settings
         tree = self.unpack(checkout=True)
-        git(tree, "am", "-q", self.release("dist") / f"{dist.NAME}-{source.base()}.mbox")
+        git(tree, "am", "-q", self.release("dist") / f"{dist.NAME}-{settings.base}.mbox")
         self.assert_patched(tree)
+
+    def test_a_postings_mbox_has_its_patches(self):
+        out, patches = self.release("dist"), source.patches(ROOT / "patches" / bases()[0])
+        for name in POSTINGS:
+            mails = (out / f"{dist.NAME}-{name}.mbox").read_text().count("\nSubject: [PATCH]")
+            self.assertEqual(mails, [*map(posting_of, patches)].count(name))
 
     def test_the_tarball_is_whole_and_makes_itself(self):
         first, copy = self.release("first"), self.tmp / dist.NAME
@@ -186,5 +237,5 @@ class Release(UsersTree):
             for name in apply.users_git(ROOT, "ls-files").splitlines():
                 self.assertEqual((copy / name).read_bytes(), (ROOT / name).read_bytes(), name)
                 self.assertEqual((copy / name).is_symlink(), (ROOT / name).is_symlink(), name)
-        self.assertEqual(len(contents(first)), len(source.bases()) + 1)
+        self.assertEqual(len(contents(first)), len(bases()) + len(POSTINGS) + 1)
         self.assertTrue(contents(self.release("second", root=copy)) == contents(first))

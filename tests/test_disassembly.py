@@ -4,11 +4,11 @@
 import re
 import unittest
 
-from harness.build import build
-from harness.disassembly import TRAP, functions, symbols
-from harness.kernels import DEMO
+from harness import host
+from harness.build import build, external
+from harness.disassembly import TOOLS, TRAP, functions, symbols
 
-from .support import has_acquire, probe
+from .support import COMPILERS, DEMO, has_acquire, maker, probe
 
 ATOMIC = re.compile(r"(ldadd|stadd|cas|ldx|ldax|stx|stlx|dmb|bl\b)")
 RELAXED = {"ldadd", "ldxr", "stxr"}
@@ -26,9 +26,23 @@ EXPECTED = {
 }
 
 
+def as_patched(module):
+    """Return each function's instructions, and those that alternatives put into it."""
+    found = functions(module, "-j", ".text")
+    owner = {address: function.name for function in found for address in function.code}
+    insns = {address: insn for function in found for address, insn in function.code.items()}
+    table = host.run(f"{TOOLS}objdump", "-r", "-j", ".altinstructions", module)
+    targets = re.findall(r"R_AARCH64_PREL32 +(\S+?)(?:\+0x(\w+))?\n", table)
+    for (section, site), (source, replacement) in zip(targets[::2], targets[1::2], strict=True):
+        # refcount_t's are one instruction long, and lie outside every function.
+        if section == source == ".text":
+            owner[int(replacement, 16)] = owner[int(site or "0", 16)]
+    return {name: [insns[at] for at in insns if owner[at] == name] for name in owner.values()}
+
+
 def ordering_problems(module):
     """Compare the atomics, barriers and calls of guest/probe's functions with EXPECTED."""
-    code = {f.name: list(f.code.values()) for f in functions(module)}
+    code = as_patched(module)
     problems = []
     for name, expected in EXPECTED.items():
         if "casa" in expected and not has_acquire():
@@ -44,9 +58,35 @@ def ordering_problems(module):
     return problems
 
 
+def inlined_at(path, address):
+    """Return the files and lines of an address, innermost first."""
+    text = host.run(f"{TOOLS}addr2line", "-i", "-j", ".text", "-e", path, hex(address))
+    return re.findall(r"(?m)^(.*):(\d+)", text)
+
+
 class Disassembly(unittest.TestCase):
     def test_ordering(self):
-        self.assertEqual(ordering_problems(probe(DEMO)), [])
+        for tools in COMPILERS:
+            self.assertEqual(ordering_problems(probe(DEMO, tools=tools)), [], tools)
+
+    def test_a_trap_and_the_address_before_it_have_the_operations_line(self):
+        names = ["kernel/cred", "kernel/fork", "kernel/pid", "fs/super", "lib/kobject", "lib/klist"]
+        files = {f"{n}.c": f'#include "{name}.c"\n'.encode() for n, name in enumerate(names)}
+        objects = [f"{n}.o" for n in range(len(names))]
+        kbuild = f"obj-y := {' '.join(objects)}\nccflags-y := -g -DNOTRACE -I$(srctree)\n"
+        for tools in COMPILERS:
+            kernel, sites = maker(DEMO, tools=tools), 0
+            folder = external(kernel, "lines", files | {"Kbuild": kbuild.encode()}, *objects)
+            for path in (folder / name for name in objects):
+                for function in functions(path, "-j", ".text"):
+                    for at in (at for at, insn in function.code.items() if TRAP.match(insn)):
+                        sites += 1
+                        here, before = (inlined_at(path, address) for address in (at, at - 1))
+                        self.assertEqual(here, before, function.name)
+                        file, line = next(p for p in here if not p[0].endswith("/refcount.h"))
+                        text = (kernel.out / file).read_text().splitlines()[int(line) - 1]
+                        self.assertRegex(text, r"refcount_(inc|add|dec|sub)", function.name)
+            self.assertGreater(sites, 30)
 
     def test_where_the_traps_are(self):
         vmlinux = build(DEMO).out / "vmlinux"
@@ -65,8 +105,7 @@ class Disassembly(unittest.TestCase):
         sites = 0
         for name, insns in code:
             text = "\n".join(insns.values())
-            if "<refcount_warn_saturate>" in text:
-                self.assertRegex(name, "^refcount_dec_", "an inline operation makes a call")
+            self.assertNotRegex(text, "<refcount_(warn_saturate|saturate_from)>", name)
             for at in (at for at, insn in insns.items() if TRAP.match(insn)):
                 sites += 1
                 self.assertFalse(name.startswith(foreign) or any(at in r for r in forbidden), name)
@@ -74,7 +113,9 @@ class Disassembly(unittest.TestCase):
                     at - min(insns), extents[name, min(insns)], f"past the end of {name}"
                 )
                 if not name.startswith(("refcount_test_trap_with", "refcount_trap_encodes")):
-                    self.assertRegex(text, r"ldaddl? \w+, w\d|casa? ", f"{name} has only the trap")
+                    self.assertRegex(text, r"lda?xr ", f"{name} has only the trap")
+                    self.assertRegex(insns[at - 8], r"mov w\d+, #0xc0000000", name)
+                    self.assertRegex(insns[at - 4], r"str w\d+, \[x\d+\]", name)
         self.assertGreater(sites, 32 * 32 + 200)
 
     def test_no_trap_in_the_vdso(self):

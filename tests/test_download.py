@@ -34,11 +34,11 @@ class Download(Sandboxed):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         self.addCleanup(server.server_close)
         self.addCleanup(server.shutdown)
-        os.environ["KERNEL_MIRROR"] = f"http://127.0.0.1:{server.server_port}"
+        self.change(mirror=f"http://127.0.0.1:{server.server_port}")
         os.environ["no_proxy"] = "127.0.0.1"
 
     def assert_gets(self, name):
-        path = download.tarball("7.3")
+        path = download.tarball(self.settings)
         self.assertEqual((path.name, path.read_bytes()), (name, FILES[name]))
 
     def test_takes_the_newest_of_its_base_and_keeps_it(self):
@@ -54,7 +54,7 @@ class Download(Sandboxed):
     def test_a_truncated_download_is_not_cached(self):
         self.served.update({name: data[:100] for name, data in FILES.items()})
         with self.assertRaisesRegex(Error, "cannot download Linux 7.3.y"):
-            download.tarball("7.3")
+            download.tarball(self.settings)
         self.assertEqual(list((self.tmp / "cache/downloads").iterdir()), [])
         self.served.update(FILES)
         self.assert_gets("linux-7.3.10.tar.xz")

@@ -4,9 +4,10 @@
 import gzip
 import os
 import shutil
+from dataclasses import replace
 from unittest import mock
 
-from harness import build, host, kconfig, source, worktree
+from harness import backports, build, compiler, guest, host, kconfig, settings, source, worktree
 from harness.host import Error
 from harness.source import git
 
@@ -39,17 +40,14 @@ class Tiny(Sandboxed):
         host.write_if_changed(self.patches / "series", b"0001-Change.patch\n")
         (self.patches / "cover-letter.txt").write_text("Subject: [PATCH 0/1] Cover\n\nProse.\n")
         self.write_patch("patched")
-        os.environ["KERNEL"] = str(self.kernel)
-        patcher = mock.patch.object(source, "patch_dir", lambda: self.patches)
-        patcher.start()
-        self.addCleanup(patcher.stop)
+        self.change(kernel=self.kernel, patches=self.patches.parent, tree=self.tree)
 
     def write_patch(self, text, newline="\n"):
         (self.patches / "0001-Change.patch").write_text(PATCH.format(text), newline=newline)
 
     def built_from(self):
         self.forget()
-        return (source.tree() / "Kbuild").read_text()
+        return (source.tree(self.settings) / "Kbuild").read_text()
 
     def assert_refused(self, cause):
         with self.assertRaisesRegex(Error, cause):
@@ -65,18 +63,18 @@ class Sources(Tiny):
 
     def test_changes_reach_the_build_and_nothing_else_is_touched(self):
         self.built_from()
-        makefile = (source.tree() / "Makefile").stat().st_mtime_ns
+        makefile = (source.tree(self.settings) / "Makefile").stat().st_mtime_ns
         self.write_patch("changed")
         (self.kernel / "arch/arm64/Kconfig").write_text("edited")
         self.assertEqual(self.built_from(), "changed\n")
-        self.assertEqual((source.tree() / "arch/arm64/Kconfig").read_text(), "edited")
-        self.assertEqual((source.tree() / "Makefile").stat().st_mtime_ns, makefile)
+        self.assertEqual((source.tree(self.settings) / "arch/arm64/Kconfig").read_text(), "edited")
+        self.assertEqual((source.tree(self.settings) / "Makefile").stat().st_mtime_ns, makefile)
 
     def test_tarballs(self):
         tarball = self.tmp / "linux.tar.gz"
         host.run("tar", "-czf", tarball, "k", cwd=self.tmp)
         whole = tarball.read_bytes()
-        os.environ["KERNEL"] = str(tarball)
+        self.change(kernel=tarball)
         tarball.write_bytes(whole[:-40])
         self.assert_refused("not a whole tarball")
         tarball.write_bytes(whole)
@@ -89,8 +87,6 @@ class Sources(Tiny):
         self.assert_refused("is Linux 7.30.0; the series is for 7.3.y")
         (self.kernel / "Kbuild").unlink()
         self.assert_refused("not a Linux source tree")
-        shutil.rmtree(self.kernel)
-        self.assert_refused("does not exist")
 
     def test_bad_patches(self):
         self.write_patch("patched", newline="\r\n")
@@ -102,7 +98,7 @@ class Sources(Tiny):
 class Worktree(Tiny):
     def setUp(self):
         super().setUp()
-        worktree.create(self.tree, self.patches)
+        worktree.create(self.settings)
 
     def commit(self):
         (self.tree / "Kbuild").write_text("work\n")
@@ -111,25 +107,26 @@ class Worktree(Tiny):
     def assert_refuses(self, action, cause):
         before = contents(self.patches), (self.tree / "Kbuild").read_text()
         with self.assertRaisesRegex(Error, cause):
-            action(self.tree, self.patches)
+            action(self.settings)
         self.assertEqual((contents(self.patches), (self.tree / "Kbuild").read_text()), before)
 
     def test_export_adds_and_drops_patches(self):
         self.commit()
-        worktree.export(self.tree, self.patches)
+        worktree.export(self.settings)
         self.assertEqual(self.built_from(), "work\n")
         self.assertIn("0/2] Cover\n\nProse.", (self.patches / "cover-letter.txt").read_text())
         git(self.tree, "reset", "-q", "--hard", "HEAD~")
-        worktree.export(self.tree, self.patches)
+        worktree.export(self.settings)
         self.assertEqual(self.built_from(), "patched\n")
 
     def test_a_tree_is_not_exported_to_another_base(self):
         self.patches = shutil.copytree(self.patches, self.patches.with_name("6.12"))
+        self.change(base="6.12")
         self.assert_refuses(worktree.export, "is on Linux 7.3.1, not 6.12.y; give BASE=7.3")
 
     def test_tree_follows_the_patches(self):
         self.write_patch("pulled")
-        worktree.create(self.tree, self.patches)
+        worktree.create(self.settings)
         self.assertEqual((self.tree / "Kbuild").read_text(), "pulled\n")
 
     def test_uncommitted_work_stops_both(self):
@@ -154,16 +151,16 @@ class Links(Tiny):
 
     def setUp(self):
         super().setUp()
-        worktree.create(self.tree, self.patches)
-        worktree.export(self.tree, self.patches)
+        worktree.create(self.settings)
+        worktree.export(self.settings)
         self.older = shutil.copytree(self.patches, self.patches.with_name("6.12"))
         self.link, self.old_tree = self.older / "0001-Change.patch", self.tmp / "old"
         self.shared = self.link.read_bytes()
         (self.kernel / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 1\n")
         self.forget()
-        with mock.patch.dict(os.environ, BASE="6.12"):
-            worktree.create(self.old_tree, self.older)
-        worktree.export(self.old_tree, self.older)
+        self.old = replace(self.settings, base="6.12", tree=self.old_tree)
+        worktree.create(self.old)
+        worktree.export(self.old)
         self.assertEqual(str(self.link.readlink()), "../7.3/0001-Change.patch")
 
     def export_newer(self, *files):
@@ -173,14 +170,23 @@ class Links(Tiny):
         git(self.tree, "commit", "-qam", "First")
         for file in files:
             git(self.tree, "am", "-q", file)
-        worktree.export(self.tree, self.patches)
+        worktree.export(self.settings)
 
     def test_an_edit_does_not_go_through_the_link(self):
         (self.old_tree / "Kbuild").write_text("backported\n")
         git(self.old_tree, "commit", "-qa", "--amend", "--no-edit")
-        worktree.export(self.old_tree, self.older)
+        worktree.export(self.old)
         self.assertIn("+backported", self.link.read_text())
         self.assertEqual((self.patches / self.link.name).read_bytes(), self.shared)
+
+    def test_a_fix_that_misses_a_copy_changes_the_record(self):
+        self.test_an_edit_does_not_go_through_the_link()
+        before = backports.differences(self.older)
+        self.assertIn("< +patched\n> +backported", before)
+        (self.tree / "arch/arm64/Kconfig").write_text("fixed\n")
+        git(self.tree, "commit", "-qa", "--amend", "--no-edit")
+        worktree.export(self.settings)
+        self.assertIn("< +fixed", backports.differences(self.older))
 
     def test_a_link_follows_a_renumbered_patch(self):
         self.export_newer(self.link)
@@ -189,6 +195,49 @@ class Links(Tiny):
     def test_a_dropped_patch_stays_in_the_older_base(self):
         self.export_newer()
         self.assertEqual((self.link.is_symlink(), self.link.read_bytes()), (False, self.shared))
+
+
+class Variables(Sandboxed):
+    def test_a_bad_value_is_named_with_its_origin(self):
+        for name, value, cause in (
+            ("JOBS", "0", "is not a number from 1 up"),
+            ("JOBS", "abc", "is not a number from 1 up"),
+            ("KERNEL", "~no-such-user/x", "names a home folder that does not exist"),
+            ("KERNEL", "kernel8", "does not exist"),
+            ("BASE", "5.4", "is not one of"),
+            ("COMPILERS", "gcc icc", "may only have"),
+            ("LONG", "yes", "is not one of 0, 1"),
+        ):
+            for given, origin in ((name, ""), ("", " (from your environment)")):
+                with self.assertRaises(Error) as caught:
+                    settings.read({name: value, "GIVEN": given})
+                self.assertIn(f"{name}={value}{origin} {cause}", str(caught.exception))
+
+    def test_the_compiler_comes_from_the_command_line(self):
+        env = {"LLVM": "-22", "CROSS_COMPILE": "arm-none-eabi-"}
+        chosen = {given: settings.read({**env, "GIVEN": given}).compiler.cc for given in (*env, "")}
+        wanted = {"LLVM": "clang-22", "CROSS_COMPILE": "arm-none-eabi-gcc", "": compiler.GCC.cc}
+        self.assertEqual(chosen, wanted)
+
+    def script(self, name, output):
+        (self.tmp / name).write_text(f"#!/bin/sh\necho {output}\n")
+        (self.tmp / name).chmod(0o755)
+
+    def test_a_compiler_for_something_else_is_refused(self):
+        self.script("arm-gcc", "arm-none-eabi")
+        for prefix, cause in (("arm-", "does not compile for arm64"), ("none-", "there is no")):
+            with self.assertRaisesRegex(Error, cause):
+                compiler.check(compiler.Compiler(cross=f"{self.tmp}/{prefix}"))
+
+    def test_an_old_qemu_is_refused(self):
+        self.script("qemu-system-aarch64", "cortex-a57")
+        with mock.patch.dict(os.environ, PATH=f"{self.tmp}:{os.environ['PATH']}"):
+            with self.assertRaisesRegex(Error, "takes QEMU 7.1"):
+                guest.qemu.__wrapped__()
+
+    def test_a_full_disk_is_not_blamed_on_the_input(self):
+        with self.assertRaisesRegex(OSError, "the disk is full"):
+            host.run("cp", __file__, "/dev/full")
 
 
 class Builds(Sandboxed):
@@ -208,6 +257,11 @@ class Builds(Sandboxed):
             gzip.compress(text.encode())[:-9]: "cannot read",
             text.replace("arm64", "x86").encode(): "is for x86, not arm64",
             b"hello\n": "no kernel configuration",
+            b"CONFIG_SMP=y\nCONFIG_X86_MSR=y\n": "is for x86, not arm64: it sets CONFIG_X86_MSR",
+            b"CONFIG_SMP=y\nCONFIG_VFP=y\n": "is for 32-bit Arm",
+            b"CONFIG_SMP=y\nCONFIG_NUMA = y\n": "line 2: write CONFIG_NAME=value",
+            b"CONFIG_SMP=y\n CONFIG_NUMA=y\n": "line 2: write CONFIG_NAME=value",
+            gzip.compress(text.encode() + b"#" * (16 << 20)): "has over 16 MB",
         }.items():
             path.write_bytes(data)
             with self.assertRaisesRegex(Error, cause):

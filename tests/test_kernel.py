@@ -4,19 +4,28 @@
 import contextlib
 import gzip
 import io
-import os
 import re
 import unittest
-from unittest import mock
+from dataclasses import replace
 
 from harness import demo, host, judge
-from harness.guest import CPUS, Guest, program
+from harness.build import modules
+from harness.disassembly import TRAP, functions
+from harness.guest import Guest
 from harness.host import Error
-from harness.kernels import DEMO
+from harness.settings import CPUS
 
-from .support import boot, check_suites, on_both_paths, probe, suites_guest
-
-EVENT = "/sys/kernel/tracing/events/refcount/refcount_saturate"
+from .support import (
+    COMPILERS,
+    DEMO,
+    SETTINGS,
+    boot,
+    check_ktap,
+    check_suites,
+    maker,
+    on_both_paths,
+    suites_guest,
+)
 
 
 class Suites(unittest.TestCase):
@@ -38,16 +47,35 @@ class Suites(unittest.TestCase):
         )
         log = boot(DEMO, path, "selftests", script, folder / "run.sh", folder / "tests.txt")
         for name in names:
-            self.assertRegex(log.step(name), rf"(?m)^{name}: saw '.*saturated': ok$")
+            self.assertRegex(log.step(name), rf"(?m)^{name}: saw '.*(saturated|left: 1)': ok$")
+
+    def test_the_race_says_when_it_could_not_race(self):
+        text = boot(DEMO, "LSE", "alone", f"step race fire {judge.RACE}", smp=1).step("race")
+        self.assertIn("XFAIL: could not race", text)
+        self.assertNotIn("detected", text)
+
+    def test_the_other_spelling_and_plain_c(self):
+        for fast, tools in ((True, COMPILERS[1]), (False, None)):
+            twin = maker(DEMO, fast, tools)
+            self.assertEqual(twin.has("ARM64_REFCOUNT_ASM_GOTO"), fast and bool(tools.llvm))
+            files = {"model.c": (DEMO.src / "lib/tests/refcount_kunit.c").read_bytes()}
+            files["Kbuild"] = b"obj-m := model.o\nccflags-y := -DNOTRACE\n"
+            (model,) = modules(twin, "model", files)
+            code = [insn for function in functions(model) for insn in function.code.values()]
+            self.assertEqual(any(map(TRAP.match, code)), fast)
+            for path in CPUS:
+                append = "kunit.filter_glob=refcount"
+                log = boot(DEMO, path, "model", "step model insmod model.ko", model, append=append)
+                check_ktap(self, DEMO, log.step("model"))
 
 
 class UsersConfig(unittest.TestCase):
     def test_is_kept_and_completed(self):
         mine = ["CONFIG_EXPERT=y", "CONFIG_HZ_300=y", "# CONFIG_BUG is not set", "CONFIG_GONE=y"]
-        with host.scratch("config") as work, contextlib.redirect_stderr(io.StringIO()) as said:
+        said = io.StringIO()
+        with host.scratch(SETTINGS.cache, "config") as work, contextlib.redirect_stderr(said):
             (work / "my config").write_bytes(gzip.compress("\r\n".join(mine).encode()))
-            with mock.patch.dict(os.environ, CONFIG=str(work / "my config")):
-                kernel = demo.chosen_kernel()
+            kernel = demo.chosen_kernel(replace(SETTINGS, config=work / "my config"))
         self.assertEqual(kernel.config["CONFIG_HZ"], "300")
         for name in ("BUG", "LKDTM", "ARM64_FAST_REFCOUNT"):
             self.assertTrue(kernel.has(name))
@@ -56,55 +84,7 @@ class UsersConfig(unittest.TestCase):
         self.assertIn("changed 1 more (CONFIG_GONE)", said.getvalue())
 
 
-class Reports(unittest.TestCase):
-    @on_both_paths
-    def test_reports_from_a_module_that_is_not_gpl(self, path):
-        script = f"""
-            load() {{ insmod probe.ko bug=$1 && rmmod probe; }}
-            echo 1 > {EVENT}/enable
-            step clean cat /proc/sys/kernel/tainted
-            step first load frameless
-            step tainted cat /proc/sys/kernel/tainted
-            step again load frameless
-            step other load init
-            echo 1 > /sys/kernel/debug/clear_warn_once
-            step rearmed load frameless
-            step lkdtm fire REFCOUNT_DEC_ZERO
-            step trace grep refcount_saturate /sys/kernel/tracing/trace
-            step user /neighbours brk
-        """
-        log = boot(DEMO, path, "reports", script, probe(DEMO), program(DEMO, "neighbours"))
-        first = log.step("first")
-        self.assertIn("module license 'Proprietary' taints kernel", first)
-        self.assertRegex(first, r"counter at [0-9a-f]{16} held 0 \(0x00000000\)\n")
-        self.assertRegex(judge.SITE.search(first)[1], r"^probe_inc\+")
-        self.assertRegex(first, r"\npc : probe_inc\+.*\nlr : caller_of_frameless\+")
-        self.assertRegex(first, r"Call trace:\n probe_inc\+")
-        self.assertNotRegex(first, "brk|el1h_64_sync")
-        taint_warn = 1 << 9
-        self.assertEqual(
-            [int(log.step(s)) & taint_warn for s in ("clean", "tainted")], [0, taint_warn]
-        )
-
-        warnings = {"first": [judge.FROM_ZERO], "again": [], "other": [judge.HIT_ZERO]}
-        for step, expected in {**warnings, "rearmed": [judge.FROM_ZERO]}.items():
-            self.assertEqual(judge.warnings_in(log.step(step)), expected)
-            self.assertIn(f"from 0: {judge.SATURATED}", log.step(step))
-        self.assertRegex(log.step("other"), r"\npc : (probe_init|init_module)\+")
-
-        kinds = re.findall(r"kind=(\w+) .* old=(\d) old_known=1", log.step("trace"))
-        uaf, leak = ("add_uaf", "0"), ("dec_leak", "0")
-        self.assertEqual(kinds, [uaf, uaf, leak, uaf, ("dec_leak", "1")])
-        self.assertIn("site=lkdtm_REFCOUNT_DEC_ZERO+", log.step("trace"))
-        self.assertEqual(log.step("user"), "signal 5 code 1\n")
-
-    def test_a_brk_that_does_not_decode_is_an_oops(self):
-        script = "step load insmod probe.ko bug=nonsense"
-        log = Guest(DEMO, CPUS["LSE"], "nonsense", script, [probe(DEMO)]).run()
-        self.assertEqual(judge.warnings_in(log.text), [])
-        with self.assertRaisesRegex(Error, "Internal error: Oops - BRK: 00000000f2003c20"):
-            log.check_complete()
-
+class Guests(unittest.TestCase):
     def test_a_hang_is_named(self):
         with self.assertRaisesRegex(Error, "the guest hung in (boot|step nap)"):
             Guest(DEMO, CPUS["LSE"], "hang", "step nap sleep 99", timeout=4).run()

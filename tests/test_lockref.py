@@ -6,9 +6,8 @@ import unittest
 from collections import Counter
 
 from harness.guest import program
-from harness.kernels import DEMO
 
-from .support import SPLAT, boot, on_both_paths
+from .support import DEMO, SPLAT, boot, on_both_paths
 
 SYSCTL = "/proc/sys/kernel/lockref_retries"
 REFUSED = ("0", "-1", "many", "5x", "1000001", "4294967297")

@@ -6,11 +6,15 @@ import shutil
 import subprocess
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
-from harness import apply, host, source, worktree
+from harness import backports, host, source, worktree
+from harness.build import Kernel
 from harness.host import ROOT
+from harness.postings import DOWNSTREAM, POSTINGS, half_of, posting_of
+from harness.settings import bases
 
-from .support import has_acquire, on_base, on_every_base
+from .support import SETTINGS, on_base, on_every_base
 
 # What checkpatch --strict may say, and why.
 EXCEPTIONS = {
@@ -48,31 +52,30 @@ def checkpatch(path, *options):
     ]
     command = ["perl", "scripts/checkpatch.pl", "--strict", "--show-types", "--no-signoff"]
     command += ["--ignore", ",".join(ignored), *options, path]
-    return subprocess.run(command, cwd=source.tree(), capture_output=True, text=True).stdout
+    return subprocess.run(command, cwd=source.tree(on_base(bases()[0])), capture_output=True, text=True).stdout
 
 
 class Series(unittest.TestCase):
     def assert_clean(self, jobs):
-        with on_base(source.bases()[0]), ThreadPoolExecutor(2) as pool:
-            source.tree()
+        source.tree(on_base(bases()[0]))
+        with ThreadPoolExecutor(2) as pool:
             for job, output in zip(jobs, pool.map(lambda job: checkpatch(*job), jobs), strict=True):
                 with self.subTest(str(job[0].relative_to(ROOT))):
                     self.assertTrue("has no obvious style problems" in output, output)
 
     def test_checkpatch(self):
         patches = {
-            p.resolve() for b in source.bases() for p in source.patches(ROOT / "patches" / b)
+            p.resolve() for b in bases() for p in source.patches(ROOT / "patches" / b)
         }
         self.assert_clean([(patch,) for patch in sorted(patches)])
         self.assert_clean([(file, "--file") for file in sorted((ROOT / "guest").rglob("*.[ch]"))])
 
     @on_every_base
-    def test_changelogs(self):
-        bases = source.bases()
-        for patch in source.patches():
+    def test_changelogs(self, settings):
+        for patch in source.patches(settings.patch_dir):
             text = patch.read_text()
             self.assertEqual(re.findall(r"(?m)^[\w-]+-by: .*", text), ["Assisted-by: LLM"], patch)
-            newer = bases[: bases.index(patch.resolve().parent.name)]
+            newer = bases()[: bases().index(patch.resolve().parent.name)]
             notes = re.findall(r"\n\[ Backport from (\S+): ", text)
             self.assertEqual([base in newer for base in notes], [True] * bool(newer), patch)
 
@@ -80,18 +83,17 @@ class Series(unittest.TestCase):
         def state(folder):
             return {f.name: (f.is_symlink(), f.read_bytes()) for f in folder.iterdir()}
 
-        source.store()
-        with host.scratch("round-trip") as work:
-            copy = (
-                shutil.copytree(ROOT / "patches", work / "patches", symlinks=True) / source.base()
-            )
-            worktree.create(work / "linux", copy)
-            for patch in copy.glob("*.patch"):
+        stock = source.version(SETTINGS)
+        with host.scratch(SETTINGS.cache, "round-trip") as work:
+            patches = shutil.copytree(ROOT / "patches", work / "patches", symlinks=True)
+            copy = replace(SETTINGS, patches=patches, tree=work / "linux")
+            worktree.create(copy)
+            for patch in copy.patch_dir.glob("*.patch"):
                 patch.unlink()
-            worktree.remember(work / "linux", copy)
-            worktree.export(work / "linux", copy)
-            ours, exported = state(source.patch_dir()), state(copy)
-        if f"Linux {source.version(source.stock())}\n".encode() not in ours["series"][1]:
+            worktree.remember(copy.tree, copy.patch_dir)
+            worktree.export(copy)
+            ours, exported = state(SETTINGS.patch_dir), state(copy.patch_dir)
+        if f"Linux {stock}\n".encode() not in ours["series"][1]:
             # Another stable release has other blobs and line numbers.
             moved = re.compile(rb"(?m)^(index |@@ |# Exported from ).*")
             ours, exported = (
@@ -101,13 +103,35 @@ class Series(unittest.TestCase):
         self.assertEqual(sorted(ours), sorted(exported))
         self.assertEqual([name for name in ours if ours[name] != exported[name]], [])
 
+    def test_every_difference_between_the_bases_is_on_record(self):
+        for folder in (ROOT / "patches" / base for base in bases()[1:]):
+            self.maxDiff, advice = 2000, "carry the change to every base, or run 'make backports'"
+            record = (folder / "differences").read_text("utf-8")
+            self.assertEqual(backports.differences(folder), record, advice)
+
     @on_every_base
-    def test_parts_apply_without_each_other(self):
-        everything = source.patches()
-        lockref = [p for p in everything if apply.half_of(p) == "lockref"]
-        fixes = [[p] for p in everything if "-refcount-Saturate-" in p.name]
-        self.assertEqual(len(fixes), 1 + has_acquire())
-        for dropped in (lockref, set(everything) - set(lockref), *fixes, sum(fixes, [])):
-            commit = source.apply([p for p in everything if p not in dropped])
-            count = source.git(source.store(), "rev-list", "--count", f"{source.stock()}..{commit}")
-            self.assertEqual(int(count), len(everything) - len(dropped))
+    def test_parts_apply_with_only_what_they_need(self, settings):
+        everything, order = source.patches(settings.patch_dir), [*POSTINGS, DOWNSTREAM]
+        postings = [posting_of(patch) for patch in everything]
+        self.assertEqual((postings, set(postings)), (sorted(postings, key=order.index), set(order)))
+        parts = [[p for p in everything if half_of(p) == half] for half in ("refcount", "lockref")]
+        for name, posting in POSTINGS.items():
+            parts.append([p for p in everything if posting_of(p) in (name, *posting.needs)])
+        fixes = [[patch] for patch in everything if "-refcount-Saturate-" in patch.name]
+        self.assertTrue(fixes)
+        for part in parts + fixes:
+            span = f"{source.stock(settings)}..{source.apply(settings, part)}"
+            self.assertEqual(int(source.stored(settings, "rev-list", "--count", span)), len(part))
+
+    @on_every_base
+    def test_defconfig_has_no_warning(self, settings):
+        """The options of the tests pull in headers that can hide a missing one, so go twice."""
+        touched = source.touched(source.patches(settings.patch_dir))
+        objects = [name[:-1] + "o" for name in touched if name.endswith(".c")]
+        plain = [name for name in objects if not re.search("kunit|_test|lkdtm", name)]
+        everything = ("fast", "lse-only", "all-options")
+        for name, fragments, targets in (("", ("fast",), plain), ("-all", everything, objects)):
+            kernel = Kernel(settings, f"defconfig{name}", fragments, preset="defconfig")
+            kernel.configure()
+            kernel.make("KCFLAGS=-Werror", *targets)
+            self.assertTrue(all((kernel.out / target).exists() for target in targets))

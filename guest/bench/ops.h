@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What one build of ops.c offers to be timed: by bench.c in a kernel, and by
+ * What one build of ops.c offers to be timed: by main.c in a kernel, and by
  * ../hwbench in user space. The latter knows none of the kernel's types.
  */
 #ifndef BENCH_OPS_H

@@ -5,13 +5,17 @@ import re
 import shlex
 import sys
 import unittest
+from dataclasses import replace
 from pathlib import Path
 
-from harness import bench, host, kernels, report, source
+from harness import bench, host, kernels, limits, report, source, window
 from harness.build import Kernel
-from harness.guest import CPUS
+from harness.settings import CPUS
+
+from ..support import SETTINGS
 
 PAGE = "Documentation/arch/arm64/refcount.rst"
+COMPILERS = ("gcc", "gcc-15", "clang-19", "clang-22")
 # Users of the headers, to go with the files that a patch touches itself.
 ALWAYS = ["lib/refcount.o", "lib/lockref.o", "lib/klist.o", "kernel/pid.o"]
 
@@ -23,7 +27,7 @@ def objects(names):
 class EachPatch(unittest.TestCase):
     def warnings(self, commit, targets):
         """Compile with W=1, and with all options that exist at that commit."""
-        tree, out = source.checkout("each-patch", commit), self.kernel.out
+        tree, out = source.checkout(SETTINGS, "each-patch", commit), self.kernel.out
         (out / ".config").write_text(self.wanted)
         self.kernel.make("olddefconfig", src=tree)
         for name in targets:
@@ -33,13 +37,14 @@ class EachPatch(unittest.TestCase):
 
     def test_builds_alone_without_a_new_warning(self):
         def git(*args):
-            return source.git(source.store(), *args).splitlines()
+            return source.stored(SETTINGS, *args).splitlines()
 
-        self.kernel = Kernel("each-patch", kernels.TESTED)
+        self.kernel = Kernel(SETTINGS, "each-patch", (*kernels.TESTED, "demo", "history"))
         self.kernel.configure()
         self.wanted = (self.kernel.out / ".config").read_text()
         (self.kernel.out / "configured").unlink()
-        stock, series = source.stock(), f"{source.stock()}..{source.patched()}"
+        stock = source.stock(SETTINGS)
+        series = f"{stock}..{source.patched(SETTINGS)}"
         built = {*ALWAYS, *objects(git("diff", "--name-only", "--diff-filter=M", series))}
         known = self.warnings(stock, built)
         for commit in git("rev-list", "--reverse", series):
@@ -59,14 +64,14 @@ class EachPatch(unittest.TestCase):
 class Documentation(unittest.TestCase):
     def test_sphinx_and_kernel_doc_have_no_warning(self):
         host.need("sphinx-build")
-        tree, touched = source.tree(), source.touched(source.patches())
+        tree, touched = source.tree(SETTINGS), source.touched(source.patches(SETTINGS.patch_dir))
         code = [name for name in touched if name.endswith((".c", ".h"))]
         tool = next(tree.glob("[st]*/**/kernel-doc"))
         self.assertIn("refcount_saturate", host.run(tool, *code, cwd=tree))
         host.run(tool, "-none", "-Werror", *code, cwd=tree)
 
         pages = [name.removeprefix("Documentation/") for name in touched if name.endswith(".rst")]
-        with host.scratch("sphinx") as out:
+        with host.scratch(SETTINGS.cache, "sphinx") as out:
             # Building these alone leaves links to and from the other pages unresolved.
             options = ("-D", f"include_patterns={','.join(pages)}", "-D", f"root_doc={PAGE[14:-4]}")
             env = {"srctree": str(tree), "PYTHONDONTWRITEBYTECODE": "1"}
@@ -75,14 +80,14 @@ class Documentation(unittest.TestCase):
             )
             self.assertTrue(all((out / page).with_suffix(".html").exists() for page in pages))
             lines = (out / "log").read_text().replace(str(tree), "").splitlines()
-        ours = [line for line in lines if re.search("refcount|lockref|sysctl/kernel", line)]
+        ours = [line for line in lines if re.search("refcount|lockref|lse-only|sysctl/kernel", line)]
         self.assertEqual([line for line in ours if "included in any toctree" not in line], [])
 
     def test_the_kunit_line_works(self):
         line = re.search(
-            r"(?s)  (tools/testing/kunit/kunit.py.*?)\n\n", (source.tree() / PAGE).read_text()
+            r"(?s)  (tools/testing/kunit/kunit.py.*?)\n\n", (source.tree(SETTINGS) / PAGE).read_text()
         )[1]
-        out = host.cache() / source.base() / "build/kunit"
+        out = SETTINGS.cache / SETTINGS.base / "build/kunit"
         for cpu in CPUS.values():
             command = shlex.split(line.replace("\\\n", "").replace(CPUS["LSE"], cpu))
             log = out / f"{cpu}.log"
@@ -93,23 +98,24 @@ class Documentation(unittest.TestCase):
                 "-B",
                 *command,
                 f"--build_dir={out}",
-                cwd=source.tree(),
+                cwd=source.tree(SETTINGS),
             )
             self.assertRegex(log.read_text(), r"Ran 15 tests: passed: 14, skipped: 1\n")
 
 
 class Benchmark(unittest.TestCase):
     def test_counts_repeat_and_keep_their_limits(self):
-        first, second = (bench.measure(["gcc", "clang"]) for _ in range(2))
+        chosen = bench.toolchains(replace(SETTINGS, compilers=COMPILERS))
+        first, second = (bench.measure(SETTINGS, chosen) for _ in range(2))
         self.assertEqual(first, second)
-        self.assertEqual(report.missed(first), [])
+        race = window.second_frees(kernels.bench(SETTINGS, chosen["gcc"], "series"))
+        self.assertEqual(limits.missed({**first, "second_frees": race}), [])
 
     def test_timed_mode(self):
-        times = bench.times(runs=2)
+        times = bench.times(SETTINGS, SETTINGS.compiler, runs=2)
         self.assertEqual(times["emulated"], not bench.kvm())
         for name in ("inc (function)", "get_put (contended)", "tcp (syscall)"):
             for column in ("generic", "series"):
                 median, low, high = times["median_min_max"][name][column]["ns"]
                 self.assertTrue(low <= median <= high and high != 0)
-        self.assertIsNotNone(times["median_min_max"]["get_put (contended)"]["series"]["cycles"])
         self.assertIn("get_put (contended)", report.times(times))

@@ -5,14 +5,19 @@ import re
 import unittest
 from dataclasses import replace
 
-from harness import host, judge
-from harness.build import module_sources, modules
-from harness.guest import CPUS, Guest, program
-from harness.kernels import DEMO, NO_LSE, OFF, VARIANTS, X86
+from harness import host, judge, kernels
+from harness.build import build, module_sources, modules
+from harness.guest import Guest, program
+from harness.settings import CPUS
 
-from ..support import SUITES, boot, check_ktap, check_suites, on_base, probe, suites_guest
+from .. import test_reports
+from ..support import DEMO, SUITES, boot, check_ktap, check_suites, on_base, probe, suites_guest
+from ..test_reports import PAUTH
+from .support import CLANG_19, CLANG_22, GCC, OFF, X86, gcc_15, variant
 
-PAUTH = "max,pauth-impdef=on"
+
+class RecipeWithOptionOff(test_reports.Recipe):
+    kernel = OFF
 
 
 class Matrix(unittest.TestCase):
@@ -26,8 +31,8 @@ class Matrix(unittest.TestCase):
         self.suites(OFF)
 
     def test_kasan_and_lockdep(self):
-        kernel = VARIANTS["kasan+lockdep"]
-        for log in self.suites(kernel):
+        kernel = variant("kasan+lockdep", GCC, "history")
+        for log in self.suites(kernel, append="trace_event=refcount:*"):
             self.assertIn("Lock dependency validator", log.boot)
         for path in CPUS:
             log = boot(kernel, path, "freed", "step get insmod probe.ko bug=freed", probe(kernel))
@@ -35,12 +40,12 @@ class Matrix(unittest.TestCase):
             self.assertEqual(judge.warnings_in(log.text), [])
 
     def test_kcsan_and_64k_pages(self):
-        kernel = VARIANTS["kcsan+64k"]
+        kernel = variant("kcsan+64k")
         for log in self.suites(kernel):
             self.assertIn("kcsan: enabled early", log.boot)
         # Only the weak memory model sees barriers: a release, and the last put's acquire.
         weak = "KCFLAGS=-DCONFIG_KCSAN_WEAK_MEMORY=1"
-        module = modules(kernel, "weak", module_sources("probe"), weak)[0]
+        module = modules(build(kernel), "weak", module_sources("probe"), weak)[0]
         calls = host.run("aarch64-linux-gnu-objdump", "-dr", module)
         barriers = dict.fromkeys(("inc", "add", "inc_not_zero"), 0)
         barriers |= {"dec": 1, "dec_and_test": 2, "sub_and_test": 2}
@@ -49,16 +54,29 @@ class Matrix(unittest.TestCase):
             self.assertIn("__kcsan_check_access", body, name)
             self.assertEqual(body.count("\t__tsan_atomic_signal_fence"), count, name)
 
-    def test_preempt_rt_and_os(self):
-        for log in self.suites(VARIANTS["rt+os"]):
-            self.assertIn("PREEMPT_RT", log.boot)
+    def test_gcc_15_with_preempt_rt_and_os(self):
+        for log in self.suites(variant("rt+os", gcc_15(), "history")):
+            self.assertRegex(log.boot, r"Linux version .* 15\.\d.*PREEMPT_RT")
 
     def long_term(self, base):
-        with on_base(base):
-            for log in self.suites(DEMO) + self.suites(NO_LSE):
-                self.assertIn(f"Linux version {base}.", log.boot)
-            code = host.run("aarch64-linux-gnu-objdump", "-d", probe(NO_LSE))
-            self.assertEqual(("ldxr" in code, "ldadd" in code), (True, False))
+        kernel = kernels.demo(on_base(base))
+        for log in self.suites(kernel):
+            self.assertIn(f"Linux version {base}.", log.boot)
+        report = boot(kernel, "LSE", "caller", "step bug insmod probe.ko bug=frameless", probe(kernel))
+        self.assertRegex(report.step("bug"), r"Call trace:\n probe_inc\+.*\n frameless\+")
+
+    def without_lse(self, base):
+        demo = kernels.demo(on_base(base))
+        kernel = replace(demo, name="no-lse", fragments=(*demo.fragments, "matrix/no-lse"))
+        self.suites(kernel)
+        code = host.run("aarch64-linux-gnu-objdump", "-d", probe(kernel))
+        self.assertEqual(("ldxr" in code, "ldadd" in code), (True, False))
+
+    def test_no_lse_6_18(self):
+        self.without_lse("6.18")
+
+    def test_no_lse_6_12(self):
+        self.without_lse("6.12")
 
     def test_linux_6_18(self):
         self.long_term("6.18")
@@ -80,12 +98,14 @@ class Matrix(unittest.TestCase):
             self.assertEqual(log.last_step(), f"step {judge.TRIGGERS[0]}")
             self.assertRegex(log.text, r"(?s)pc : lkdtm_.*Kernel panic .*: panic_on_warn set")
 
-    def test_clang_and_no_bug(self):
-        self.suites(VARIANTS["no-bug"])
+    def test_clang_19_and_no_bug(self):
+        for log in self.suites(variant("no-bug", CLANG_19)):
+            self.assertIn("clang version 19.", log.boot)
 
-    def test_clang_with_lto_cfi_bti_and_scs(self):
-        logs = self.suites(VARIANTS["clang-hardened"], cpus={**CPUS, "LSE": PAUTH})
+    def test_clang_22_with_lto_cfi_bti_and_scs(self):
+        logs = self.suites(variant("clang-hardened", CLANG_22), cpus={**CPUS, "LSE": PAUTH})
         self.assertIn("detected: Branch Target Identification", logs[0].boot)
+        self.assertIn("clang version 22.", logs[0].boot)
 
     def test_pointer_authentication(self):
         script = "step keys /neighbours pac; step report insmod probe.ko bug=frameless; fire_all"
@@ -93,7 +113,7 @@ class Matrix(unittest.TestCase):
         log = Guest(DEMO, PAUTH, "pauth", script, files).run().check_complete()
         self.assertIn("detected: Address authentication", log.boot)
         self.assertEqual(log.step("keys"), "off: listed 0 signs 0; on: listed 1 signs 1\n")
-        self.assertRegex(log.step("report"), r"\nlr : caller_of_frameless\+0x")
+        self.assertRegex(log.step("report"), r"\nlr : frameless\+0x")
         self.assertEqual([v.problem for v in judge.judge(log, "LSE") if v.problem], [])
         self.assertNotRegex(log.text, r"\nlr : 0x")
 

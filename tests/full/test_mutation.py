@@ -7,28 +7,31 @@ import unittest
 from typing import NamedTuple
 
 from harness import source
-from harness.build import build, module_sources, modules
-from harness.guest import CPUS
-from harness.kernels import DEMO
+from harness.build import module_sources, modules
+from harness.settings import CPUS
 
-from ..support import boot, has_acquire
+from ..support import COMPILERS, DEMO, SETTINGS, boot, has_acquire, maker, show
 from ..test_disassembly import ordering_problems
 
 LSE = "arch/arm64/include/asm/atomic_lse.h"
 LL_SC = "arch/arm64/include/asm/atomic_ll_sc.h"
 GLUE = "arch/arm64/include/asm/refcount.h"
 COMMON = "include/linux/refcount.h"
-CLONES = ("#ifdef __GCC_ASM_FLAG_OUTPUTS__", "#endif /* __GCC_ASM_FLAG_OUTPUTS__")
+CLONES = ("Flag-setting clones", "#define ATOMIC64_OP(")
 REGIONS = {
     LSE: CLONES,
     LL_SC: CLONES,
-    GLUE: ("static __always_inline", "#undef"),
-    COMMON: ("#ifdef arch_refcount_trap", "#else"),
+    GLUE: ("/* Run @insns", "#endif /* the trap"),
+    COMMON: ("bool __refcount_sub_and_test", "refcount_dec_if_one"),
 }
-CLANG_ONLY = re.compile(r"(?s)IS_ENABLED\(CONFIG_CC_IS_CLANG\)(.*?\n\t} else)")
+# Code that only one spelling of the branch compiles: asm goto's, then the flag output's.
+ONE_SPELLING = re.compile(
+    r"(?s)ARM64_REFCOUNT_ASM_GOTO(?P<goto>.*?)(?:} |#)else(?P<flags>.*?)(?:\n\t}\t|#endif)"
+)
 # A pattern, and what each of its matches is replaced with in turn.
 LOGIC = {
-    r"=@ccgt": ("=@ccge", "=@cchi"),
+    r", le, ": (", lt, ", ", ls, "),
+    r", gt, ": (", ge, ", ", hi, "),
     r", pl\\n": (r", ge\n", r", al\n"),
     r", eq\\n": (r", al\n",),
     r"#4, ": ("#0, ",),
@@ -36,21 +39,18 @@ LOGIC = {
     r"#0, (?=pl)": ("#4, ",),
     r"\tadds\t": ("\tadd\t",),
     r"\tsubs\t": ("\tsub\t",),
-    r"\tcmn\t": ("\tcmp\t",),
     r"\tcbz\t": ("\tcbnz\t",),
-    r"old > 1;": ("old > 0;",),
+    r"\(old\) <= ": ("(old) < ",),
+    r'"\tb\." #cond': ('"\tb.vs"',),
+    r'"=@cc" #cond': ('"=@ccvs"',),
     r" \|\| i < 0": ("",),
-    r"\(i > 0\)(?! \?)": ("(i >= 0)",),
-    r"old > 0\)": ("old >= 0)",),
-    r"old > i": ("old != i",),
-    r"new >= 0": ("new != 0",),
-    r"if \(!new\)": ("if (new <= 0)",),
+    r"\(i > 0\)": ("(i >= 0)",),
+    r"return !new": ("return false",),
     r"likely\(!new\)": ("likely(new <= 0)",),
 }
 ORDERING = {
     r"\tldaddl\t": ("\tldadd\t",),
     r"\tstlxr\t": ("\tstxr\t",),
-    r"sub_release": ("sub_relaxed",),
     r"smp_acquire__after_ctrl_dep\(\)": ("barrier()",),
 }
 
@@ -61,95 +61,89 @@ class Mutant(NamedTuple):
     text: str
 
 
-def as_with_clang(text):
-    """Have GCC compile the branch that is meant for Clang."""
-    return CLANG_ONLY.sub(r"true\1", text)
-
-
-def mutants(rules):
+def mutants(rules, goto):
     for file, (first, last) in REGIONS.items():
-        text = (source.tree() / file).read_text()
+        text = (DEMO.src / file).read_text()
         start = text.index(first)
-        clang_only = [range(*match.span()) for match in CLANG_ONLY.finditer(text)]
+        unused = [range(*m.span("flags" if goto else "goto")) for m in ONE_SPELLING.finditer(text)]
         for pattern, replacements in rules.items():
             for match in re.compile(pattern).finditer(text, start, text.index(last, start)):
                 line = text.count("\n", 0, match.start()) + 1
-                for_clang = any(match.start() in span for span in clang_only)
-                for new in replacements:
+                for new in () if any(match.start() in span for span in unused) else replacements:
                     title = f"{file.rpartition('/')[2]}:{line}: {match[0].strip()} -> {new.strip()}"
-                    changed = text[: match.start()] + new + text[match.end() :]
-                    yield Mutant(title, file, as_with_clang(changed) if for_clang else changed)
+                    yield Mutant(title, file, text[: match.start()] + new + text[match.end() :])
 
 
-def build_all(name, jobs):
-    """Build a module for each (mutant, source), with the mutant's header first in the path."""
-    files, kbuild = {}, ""
-    for n, (mutant, code) in enumerate(jobs):
-        files[f"m{n:03}.c"] = re.sub(r'\.name = "(\w+)"', r'.name = "mutant_\1"', code).encode()
+def build_all(kernel, name, mutants, code):
+    """Build a module for each mutant, with its header first in the path."""
+    code = re.sub(r'\.name = "(\w+)"', r'.name = "mutant_\1"', code)
+    files, kbuild = {}, "ccflags-y := -DNOTRACE -w\n"
+    for n, mutant in enumerate(mutants):
+        files[f"m{n:03}.c"] = code.encode()
         files[f"m{n:03}/{mutant.file.partition('include/')[2]}"] = mutant.text.encode()
         kbuild += f"obj-m += m{n:03}.o\n$(obj)/m{n:03}.o: NOSTDINC_FLAGS += -I$(src)/m{n:03}\n"
-    return modules(build(DEMO), name, {**files, "Kbuild": kbuild.encode()})
+    return modules(kernel, name, {**files, "Kbuild": kbuild.encode()})
 
 
-def suite(name):
-    return (source.tree() / f"lib/tests/{name}_kunit.c").read_text()
-
-
-def failing(name, code, candidates):
+def failing(kernel, name, suite, candidates):
     """Return those of the mutants on which a suite fails. The original has to pass it."""
-    text = (source.tree() / GLUE).read_text()
-    originals = [Mutant("original", GLUE, t) for t in (text, as_with_clang(text))]
-    everyone = [*originals, *candidates]
-    built = build_all(name, [(mutant, code) for mutant in everyone])
+    original = Mutant("original", GLUE, (DEMO.src / GLUE).read_text())
+    everyone = [original, *candidates]
+    built = build_all(kernel, name, everyone, (DEMO.src / f"lib/tests/{suite}_kunit.c").read_text())
     verdicts = {mutant: set() for mutant in everyone}
     for path in CPUS:
         other = LL_SC if path == "LSE" else LSE
         ours = {ko: m for ko, m in zip(built, everyone, strict=True) if m.file != other}
         script = "\n".join(f"step {ko.stem} insmod {ko.name}; rmmod {ko.stem}" for ko in ours)
-        log = boot(DEMO, path, name, script, *ours, append="kunit.filter_glob=mutant_*")
+        log = boot(DEMO, path, name, script, *ours, append="kunit.filter_glob=mutant_*", timeout=900)
         for ko, mutant in ours.items():
             verdicts[mutant].add(re.search(r"(?m)^(ok|not ok) 1 mutant_", log.step(ko.stem))[1])
-    for original in originals:
-        assert verdicts.pop(original) == {"ok"}, "the suite fails without a mutation"
-    return {mutant for mutant, seen in verdicts.items() if seen == {"not ok"}}
+    assert verdicts.pop(original) == {"ok"}, "the suite fails without a mutation"
+    return {mutant for mutant, seen in verdicts.items() if "not ok" in seen}
 
 
 class Mutation(unittest.TestCase):
-    def test_every_mutant_is_killed(self):
-        logic, ordering = list(mutants(LOGIC)), list(mutants(ORDERING))
-        for pattern, replacements in (LOGIC | ORDERING).items():
-            self.assertTrue(list(mutants({pattern: replacements})), f"{pattern} matches nothing")
+    def kill(self, tools):
+        kernel = maker(DEMO, tools=tools)
+        goto = kernel.has("ARM64_REFCOUNT_ASM_GOTO")
+        logic, ordering = list(mutants(LOGIC, goto)), list(mutants(ORDERING, goto))
 
-        killed = dict.fromkeys(failing("mutants", suite("refcount"), logic), "the model")
+        killed = dict.fromkeys(failing(kernel, "mutants", "refcount", logic), "the model")
         rest = [mutant for mutant in logic if mutant not in killed]
-        killed |= dict.fromkeys(failing("racers", suite("refcount_race"), rest), "a race")
-        code = (
-            "#define HAVE_ACQUIRE\n" * has_acquire() + module_sources("probe")["probe.c"].decode()
+        killed |= dict.fromkeys(failing(kernel, "racers", "refcount_race", rest), "a race")
+        sources = module_sources("probe")
+        code = "#include <linux/module.h>\n" + "#define HAVE_ACQUIRE\n" * has_acquire()
+        code += sources["operations.c"].decode().replace(
+            '#include "operations.h"', sources["operations.h"].decode()
         )
-        for mutant, module in zip(
-            ordering, build_all("orders", [(m, code) for m in ordering]), strict=True
-        ):
+        built = build_all(kernel, "orders", ordering, code + 'MODULE_LICENSE("GPL");\n')
+        for mutant, module in zip(ordering, built, strict=True):
             if ordering_problems(module):
                 killed[mutant] = "the disassembly"
 
         for mutant in logic + ordering:
             print(f"      {mutant.title:58} {killed.get(mutant, 'SURVIVED')}", file=sys.stderr)
-        print(f"      {len(killed)} of {len(logic + ordering)} mutants killed", file=sys.stderr)
+        print(f"      {tools.cc}: {len(killed)} of {len(logic + ordering)} killed", file=sys.stderr)
         self.assertEqual([m.title for m in logic + ordering if m not in killed], [])
 
+    def test_every_mutant_is_killed_in_both_spellings(self):
+        for pattern, replacements in (LOGIC | ORDERING).items():
+            found = [m for goto in (False, True) for m in mutants({pattern: replacements}, goto)]
+            self.assertTrue(found, f"{pattern} matches nothing")
+        for tools in COMPILERS:
+            with self.subTest(tools.cc):
+                self.kill(tools)
+
     def test_the_suite_fails_without_each_generic_fix(self):
-        def without(part, file):
-            commit = source.apply([p for p in source.patches() if part not in p.name])
-            return source.git(source.store(), "show", f"{commit}:{file}") + "\n"
-
+        stock = source.stock(SETTINGS)
+        text = (DEMO.src / COMMON).read_text().replace("\n#endif /* _LINUX_REFCOUNT_H */", "")
+        # Mainline's function, under another name that the suite's calls are pointed at.
+        old = re.search(r"(?s)\nbool refcount_dec_not_one.*?\n}\n", show(stock, "lib/refcount.c"))[0]
+        unfixed = {"dec_not_one": f"#define refcount_dec_not_one unfixed\nstatic inline{old}"}
         if has_acquire():
-            header = Mutant("acquire", COMMON, without("Saturate-in-the-_not_zero", COMMON))
-            self.assertEqual(failing("unfixed-acquire", suite("refcount"), [header]), {header})
-
-        # The old function, as a header that the suite's calls are pointed at.
-        old = without("Saturate-on-underflow", "lib/refcount.c")
-        function = re.search(r"(?s)\nbool refcount_dec_not_one.*?\n}\n", old)[0]
-        text = (source.tree() / COMMON).read_text().replace("\n#endif /* _LINUX_REFCOUNT_H */", "")
-        text += f"#define refcount_dec_not_one unfixed\nstatic inline{function}#endif\n"
-        header = Mutant("dec_not_one", COMMON, text)
-        self.assertEqual(failing("unfixed-not-one", suite("refcount"), [header]), {header})
+            unfixed["acquire"] = (
+                "#define refcount_add_not_zero_acquire(i, r) "
+                "__refcount_add_not_zero_limited_acquire(i, r, NULL, INT_MAX)\n"
+            )
+        headers = [Mutant(name, COMMON, f"{text}{code}#endif\n") for name, code in unfixed.items()]
+        self.assertEqual(failing(maker(DEMO), "unfixed", "refcount", headers), set(headers))

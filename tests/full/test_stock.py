@@ -1,112 +1,71 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The series next to the stock kernel: objects, modules, and the two generic faults."""
+"""The series next to mainline, where that takes more kernels."""
 
 import re
 import sys
 import unittest
-from dataclasses import replace
 
-from harness import bench, host, judge, source
-from harness.build import build, module_sources, modules
-from harness.disassembly import TRAP, functions
+from harness import bench, host, source
+from harness.build import Kernel, build, module_sources, modules
+from harness.disassembly import TOOLS
 from harness.guest import COUNTED, Guest
-from harness.judge import INT_MAX, INT_MIN, SATURATED
-from harness.kernels import DEMO, OFF, STOCK, X86
+from harness.judge import SATURATED
+from harness.kernels import TESTED
 
-from ..support import boot, has_acquire, on_both_paths, probe
-
-LOAD = "step load insmod probe.ko bug="
-
-
-def twin(kernel, fast):
-    """Return the patched tree with a kernel's configuration, but for the one option."""
-    kept = [f for f in kernel.fragments if f not in ("fast", "trap-suite")]
-    name = f"{kernel.name}-twin-{'on' if fast else 'off'}"
-    other = replace(kernel, name=name, fragments=(*kept, *["fast"] * fast), patched=True)
-    other.configure()
-    other.make("modules_prepare", log="prepare")
-    return other
+from ..support import SETTINGS, boot, probe, show
+from .support import OFF, X86
 
 
 class MixedModules(unittest.TestCase):
-    def load(self, kernel, fast):
-        module = modules(
-            twin(kernel, fast), "probe", module_sources("probe"), "KBUILD_MODPOST_WARN=1"
-        )[0]
-        code = functions(module, "--disassemble=probe_inc")[0].code
-        self.assertEqual(any(map(TRAP.match, code.values())), fast)
-        return boot(kernel, "LSE", "mixed", LOAD + "frameless", module)
-
-    def test_plain_module_in_a_trapping_kernel(self):
-        report = self.load(DEMO, fast=False).step("load")
-        self.assertRegex(report, rf"(?s)pc : refcount_warn_saturate\+.*from 0: {SATURATED}")
-
     def test_trapping_module_in_a_plain_kernel(self):
-        report = self.load(OFF, fast=True).step("load")
-        self.assertRegex(report, rf"(?s)pc : probe_inc\+.*from 0: {SATURATED}")
-
-    def test_trapping_module_is_refused_by_a_stock_kernel(self):
-        status, text = self.load(STOCK, fast=True).result("load")
-        self.assertNotEqual(status, 0)
-        self.assertIn("Unknown symbol refcount_brk_handler", text)
+        log = boot(OFF, "LSE", "mixed", "step load insmod probe.ko bug=frameless", probe(OFF, True))
+        self.assertRegex(log.step("load"), rf"(?s)pc : probe_inc\+.*from 0: {SATURATED}")
 
 
-class GenericFaults(unittest.TestCase):
-    def results(self, kernel, path):
-        text = boot(kernel, path, "generic", LOAD + "generic", probe(kernel)).step("load")
-        found = re.findall(r"from (\S+): returns (\d), leaves (\S+)", text)
-        return [tuple(map(int, row)) for row in found], judge.warnings_in(text)
+class OptionsOff(unittest.TestCase):
+    USERS = (
+        *("kernel/fork.o", "kernel/cred.o", "lib/kobject.o", "lib/percpu_counter.o", "mm/slub.o"),
+        *("fs/super.o", "arch/arm64/kernel/head.o", "arch/arm64/kvm/hyp/nvhe/page_alloc.nvhe.o"),
+    )
 
-    @on_both_paths
-    def test_are_in_stock_and_not_in_the_series(self, path):
-        faults = [(INT_MAX, 0, INT_MAX), (SATURATED, 0, SATURATED)] * has_acquire()
-        faults += [(0, 1, 0), (INT_MIN, 1, INT_MAX), (-1, 1, -2)]
-        self.assertEqual(self.results(STOCK, path), (faults, [judge.UNDERFLOW]))
-        fixed = [(start, 1, SATURATED) for start, _, _ in faults]
-        warnings = [judge.OVERFLOW] * has_acquire() + [judge.UNDERFLOW]
-        self.assertEqual(self.results(DEMO, path), (fixed, warnings))
+    def code(self, commit):
+        kernel = Kernel(SETTINGS, "options-off", (*TESTED, "demo"))
+        kernel.configure()
+        tree = source.checkout(SETTINGS, "each-patch", commit)
+        (kernel.out / "configured").unlink()
+        kernel.make("olddefconfig", src=tree)
+        kernel.make(*self.USERS, src=tree)
+        return host.run(f"{TOOLS}objdump", "-dr", *self.USERS, cwd=kernel.out)
 
-
-class OptionOff(unittest.TestCase):
-    def test_callers_compile_as_in_stock(self):
-        def dump(kernel, name):
-            return host.run("aarch64-linux-gnu-objdump", "-dr", name, cwd=kernel.out)
-
-        objects = host.run("aarch64-linux-gnu-ar", "t", "vmlinux.a", cwd=build(STOCK).out).split()
-        listing = host.run("aarch64-linux-gnu-nm", "-Au", *objects, cwd=STOCK.out)
-        callers = set(re.findall(r"(?m)^(\S+): +U refcount_warn_saturate$", listing))
-        # It has new triggers. No caller of the fixed _acquire forms is in this configuration.
-        callers.remove("drivers/misc/lkdtm/refcount.o")
-        self.assertGreater(len(callers), 50)
-        off = twin(STOCK, fast=False)
-        off.make(*callers, log="callers")
-        self.assertEqual([name for name in callers if dump(off, name) != dump(STOCK, name)], [])
+    def test_history_and_lse_only_change_no_code(self):
+        """Compare the series just before each option's patches and just after."""
+        patches = source.patches(SETTINGS.patch_dir)
+        for first, last in (("every-get-and-put",) * 2, ("-lse-Park-", "-lse-Document-")):
+            start, end = (next(n for n, p in enumerate(patches) if w in p.name) for w in (first, last))
+            before, after = (self.code(source.apply(SETTINGS, patches[:n])) for n in (start, end + 1))
+            self.assertGreater(len(before), 1_000_000)
+            self.assertTrue(before == after, first)
 
 
-class LockrefOnX86(unittest.TestCase):
+class OnX86(unittest.TestCase):
     def counts(self, name, commit):
-        """Link the benchmark with one version of lockref.c."""
-        code = source.git(source.store(), "show", f"{commit}:lib/lockref.c")
-        code = re.sub(r"(?m)^(EXPORT_SYMBOL|late_initcall).*", "", code)
-        kbuild = "obj-m := both.o\nboth-y := bench.o lockref.o\n"
+        """Link the benchmark with one version of lockref.c and of the refcount_t operations."""
+        lockref = re.sub(r"(?m)^(EXPORT_SYMBOL|late_initcall).*", "", show(commit, "lib/lockref.c"))
+        kbuild = "obj-m := both.o\nboth-y := main.o ops.o lockref.o\n"
         kbuild += "ccflags-y := -w -I$(srctree)/lib -include $(src)/plain.h\n"
-        files = {"Kbuild": kbuild, "lockref.c": code + "\n"}
-        files["plain.h"] = "#undef CONFIG_LOCK_EVENT_COUNTS\n"
+        kbuild += "$(obj)/ops.o: NOSTDINC_FLAGS += -I$(src)/own\n"
+        files = {"Kbuild": kbuild, "lockref.c": lockref, "plain.h": "#undef CONFIG_LOCK_EVENT_COUNTS\n"}
+        files["own/linux/refcount.h"] = show(commit, "include/linux/refcount.h")
         files = module_sources("bench") | {file: text.encode() for file, text in files.items()}
-        script = "step ops insmod both.ko"
-        guest = Guest(
-            X86, "Nehalem", name, script, modules(build(X86), name, files), smp=1, accel=COUNTED
-        )
+        built = modules(build(X86), name, files)
+        guest = Guest(X86, "Nehalem", name, "step ops insmod both.ko", built, smp=1, accel=COUNTED)
         counts = bench.counts(guest.run().check_complete().step("ops"))
-        return {op: n for (_, op, _), n in counts.items() if op.startswith("lockref")}
+        return {f"{op} ({shape})": n for (impl, op, shape), n in counts.items() if impl == "kernel"}
 
     def test_no_operation_is_longer(self):
-        stock, series = (
-            self.counts("lockref-stock", source.stock()),
-            self.counts("lockref-series", source.patched()),
-        )
-        print(
-            *(f"      {op}: {stock[op]} -> {series[op]}" for op in stock), sep="\n", file=sys.stderr
-        )
-        self.assertEqual(len(stock), 6)
+        stock = self.counts("x86-stock", source.stock(SETTINGS))
+        series = self.counts("x86-series", source.patched(SETTINGS))
+        print(*(f"      {op}: {stock[op]} -> {series[op]}" for op in stock), sep="\n", file=sys.stderr)
+        self.assertGreater(len(stock), 24)
+        self.assertLess(series["inc (function)"], stock["inc (function)"])
         self.assertEqual([op for op in stock if series[op] > stock[op]], [])

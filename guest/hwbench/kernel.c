@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Stand in for the kernel around the objects that Kbuild compiled.
+ */
+#include <err.h>
+#include <sched.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "hwbench.h"
+
+#define NOP		0xd503201f
+#define CALLBACK	0x8000		/* ARM64_CB_BIT */
+
+/* harness/hwbench.py gives each build's symbols and sections these names. */
+#define BUILD(name)								\
+extern const struct ops name##_ops;						\
+extern const struct tour __start_##name##_tours[], __stop_##name##_tours[];	\
+extern int *const name##_bound;							\
+const struct build name = {							\
+	&name##_ops, __start_##name##_tours, __stop_##name##_tours, &name##_bound \
+}
+
+BUILD(mainline);
+BUILD(plain_c);
+BUILD(series);
+BUILD(lse_only);
+BUILD(counting);
+
+struct alt_instr {
+	int32_t orig, alt;	/* offsets from these fields */
+	uint16_t cpucap;
+	uint8_t orig_len, alt_len;
+};
+
+extern const struct alt_instr __start_alternatives[], __stop_alternatives[];
+extern char __start_kernel_text[], __stop_kernel_text[];
+extern const int mainline_lse_cap;
+
+/* Only its address is used. */
+void alt_cb_patch_nops(void)
+{
+}
+
+static void protect_text(int how)
+{
+	char *start = __start_kernel_text - (uintptr_t)__start_kernel_text % getpagesize();
+
+	if (mprotect(start, __stop_kernel_text - start, how))
+		err(1, "this system does not let a program patch its own code; try --ll-sc. mprotect");
+}
+
+void patch_in_lse(void)
+{
+	/* The first and the last page are shared with code that is running. */
+	protect_text(PROT_READ | PROT_WRITE | PROT_EXEC);
+	for (const struct alt_instr *a = __start_alternatives; a < __stop_alternatives; a++) {
+		uint32_t *orig = (uint32_t *)((uintptr_t)&a->orig + a->orig);
+		const uint32_t *alt = (uint32_t *)((uintptr_t)&a->alt + a->alt);
+
+		if ((a->cpucap & ~CALLBACK) != mainline_lse_cap)
+			continue;
+		if (a->cpucap & CALLBACK && (uintptr_t)alt != (uintptr_t)alt_cb_patch_nops)
+			errx(1, "an alternative has a callback that only a kernel knows");
+		/* No LSE replacement has a branch or an address to fix up. */
+		for (int n = 0; n < a->orig_len / 4; n++)
+			orig[n] = a->cpucap & CALLBACK ? NOP : alt[n];
+	}
+	__builtin___clear_cache(__start_kernel_text, __stop_kernel_text);
+	protect_text(PROT_READ | PROT_EXEC);
+}
+
+/*
+ * A test-and-set lock in the qspinlock's word. It is 0 when free, which is all
+ * that lockref knows of it, but it is not fair and its holder can be preempted.
+ */
+void _raw_spin_lock(uint32_t *lock)
+{
+	for (int spins = 1; ; spins++) {
+		if (!__atomic_load_n(lock, __ATOMIC_RELAXED) &&
+		    !__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE))
+			return;
+		if (spins % 100000 == 0)
+			sched_yield();
+	}
+}
+
+void _raw_spin_unlock(uint32_t *lock)
+{
+	__atomic_store_n(lock, 0, __ATOMIC_RELEASE);
+}
+
+__thread long retries;
+
+void count_retry(void)
+{
+	retries++;
+}
+
+static void check_failed(void)
+{
+	errx(1, "a refcount_t operation failed its check");
+}
+
+#define ALIAS(name, target)	typeof(target) name __attribute__((alias(#target)))
+
+ALIAS(queued_spin_lock_slowpath, _raw_spin_lock);
+ALIAS(refcount_warn_saturate, check_failed);
+ALIAS(refcount_saturate_from, check_failed);
+ALIAS(__warn_printk, check_failed);

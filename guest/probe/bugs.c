@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Commit the bug that the parameter names, on load.
+ */
+#include <linux/delay.h>
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/vmalloc.h>
+
+#include "operations.h"
+
+static refcount_t counter;
+
+/* Hide a function from the optimizer, so that it is called as it is written. */
+#define OPAQUE(function) ({			\
+	typeof(&function) __f = function;	\
+						\
+	OPTIMIZER_HIDE_VAR(__f);		\
+	__f;					\
+})
+
+/* Call traces: functions with and without a frame record at their trap. */
+
+static noinline void nothing(void)
+{
+	barrier();
+}
+
+static noinline void frameless(void)
+{
+	probe_inc(&counter, 0);
+	pr_info("probe: after inc from 0: %d\n", refcount_read(&counter));
+}
+
+static noinline void between_calls(void)
+{
+	OPAQUE(nothing)();
+	__refcount_add(1, &counter, NULL);
+	OPAQUE(nothing)();
+}
+
+static noinline void before_call(void)
+{
+	int on_stack[4] = {};
+
+	barrier_data(on_stack);
+	__refcount_add(1, &counter, NULL);
+	OPAQUE(nothing)();
+	barrier_data(on_stack);
+}
+
+/* Only the innermost call traps, and GCC gives that one no frame. */
+static noinline void descend(int depth)
+{
+	if (depth) {
+		OPAQUE(descend)(depth - 1);
+		barrier();
+	} else {
+		__refcount_add(1, &counter, NULL);
+	}
+}
+
+/* The outermost call traps, with LR pointing into itself. */
+static noinline void ascend(int depth)
+{
+	if (depth)
+		OPAQUE(ascend)(depth - 1);
+	if (depth == 2)
+		__refcount_add(1, &counter, NULL);
+	OPAQUE(nothing)();
+}
+
+static noinline void recursion(void)
+{
+	OPAQUE(descend)(2);
+}
+
+static noinline void after_recursion(void)
+{
+	OPAQUE(ascend)(2);
+}
+
+/* Counters in each kind of memory. */
+
+struct gadget {
+	long header[3];
+	refcount_t holders;
+	long body[8];
+};
+
+static struct kmem_cache *gadgets;
+
+static noinline struct gadget *new_gadget(void)
+{
+	struct gadget *g = kmem_cache_zalloc(gadgets, GFP_KERNEL | __GFP_NOFAIL);
+
+	refcount_set(&g->holders, 1);
+	OPTIMIZER_HIDE_VAR(g);
+	return g;
+}
+
+static noinline void hasty_release(struct gadget *g)
+{
+	if (refcount_dec_and_test(&g->holders))
+		kmem_cache_free(gadgets, g);
+}
+
+static noinline void release_three(struct gadget *first, struct gadget *stale, struct gadget *last)
+{
+	if (refcount_dec_and_test(&first->holders))
+		kmem_cache_free(gadgets, first);
+	if (refcount_dec_and_test(&stale->holders))
+		kmem_cache_free(gadgets, stale);
+	if (refcount_dec_and_test(&last->holders))
+		kmem_cache_free(gadgets, last);
+}
+
+static void freed_slab(void)
+{
+	struct gadget *first = new_gadget(), *stale = new_gadget(), *last = new_gadget();
+
+	hasty_release(stale);
+	release_three(first, stale, last);
+}
+
+static noinline void reused_slab(void)
+{
+	struct gadget *stale = new_gadget(), *heir;
+
+	hasty_release(stale);
+	do
+		heir = kmem_cache_zalloc(gadgets, GFP_KERNEL | __GFP_NOFAIL);
+	while (heir != stale);
+	probe_inc(&stale->holders, 0);
+}
+
+static void freed_page(void)
+{
+	unsigned long page = get_zeroed_page(GFP_KERNEL | __GFP_NOFAIL);
+
+	free_page(page);
+	probe_inc((refcount_t *)page + 100, 0);
+}
+
+/* Boot with a short kfence.sample_interval, and this object is KFENCE's. */
+static void freed_kfence(void)
+{
+	struct gadget *g;
+
+	msleep(200);
+	g = new_gadget();
+	hasty_release(g);
+	probe_inc(&g->holders, 0);
+}
+
+static void on_stack(void)
+{
+	refcount_t local = REFCOUNT_INIT(0);
+
+	probe_inc(&local, 0);
+}
+
+static void in_vmalloc(void)
+{
+	refcount_t *r = vzalloc(PAGE_SIZE);
+
+	if (r)
+		probe_inc(r, 0);
+	vfree(r);
+}
+
+/* KASAN has to see this one, as the count looks fine. */
+static void freed(void)
+{
+	struct gadget *g = new_gadget();
+
+	refcount_set(&g->holders, 5);
+	kmem_cache_free(gadgets, g);
+	probe_inc(&g->holders, 0);
+}
+
+/* The out-of-line puts. */
+
+/* A device that is idle at 0, and is released once too often. */
+static noinline void idle(void)
+{
+	refcount_t unrelated = REFCOUNT_INIT(0);
+	int naps = 0;
+
+	for (int use = -1; use < 100; use++) {
+		if (use >= 0 && !refcount_inc_not_zero(&counter))
+			refcount_set(&counter, 1);
+		naps += !refcount_dec_not_one(&counter) && refcount_dec_and_test(&counter);
+	}
+	pr_info("probe: idle %d times\n", naps);
+	probe_dec_and_test(&unrelated, 0);
+}
+
+static noinline void helpers(void)
+{
+	static DEFINE_SPINLOCK(lock);
+	static DEFINE_MUTEX(mutex);
+	unsigned long flags;
+
+	refcount_set(&counter, -1);
+	WARN_ON(!refcount_dec_not_one(&counter));
+	refcount_set(&counter, -2);
+	if (refcount_dec_and_lock(&counter, &lock))
+		spin_unlock(&lock);
+	refcount_set(&counter, -3);
+	if (refcount_dec_and_lock_irqsave(&counter, &lock, &flags))
+		spin_unlock_irqrestore(&lock, flags);
+	refcount_set(&counter, -4);
+	if (refcount_dec_and_mutex_lock(&counter, &mutex))
+		mutex_unlock(&mutex);
+}
+
+static void show(const char *name, operation *run, int start)
+{
+	bool ret;
+
+	refcount_set(&counter, start);
+	ret = run(&counter, 1);
+	pr_info("probe: %s from %d: returns %d, leaves %d\n", name, start, ret,
+		refcount_read(&counter));
+}
+
+static bool dec_not_one(refcount_t *r, int i)
+{
+	return refcount_dec_not_one(r);
+}
+
+static void generic(void)
+{
+#ifdef HAVE_ACQUIRE
+	show("acquire", probe_acquire, INT_MAX);
+	show("acquire", probe_acquire, REFCOUNT_SATURATED);
+#endif
+	show("dec_not_one", dec_not_one, INT_MIN);
+	show("dec_not_one", dec_not_one, -1);
+}
+
+/* What modules that were built earlier do, and what none may. */
+
+static void old_call(void)
+{
+	for (int kind = 0; kind <= REFCOUNT_DEC_LEAK + 1; kind++)
+		refcount_warn_saturate(&counter, kind);
+}
+
+static void old_trap(void)
+{
+	register refcount_t *r asm("x0") = &counter;
+	register int old asm("x1") = 0;
+
+	asm volatile("brk #0x2420" : : "r" (r), "r" (old) : "memory");
+	pr_info("probe: after inc from 0: %d\n", refcount_read(&counter));
+}
+
+static void nonsense(void)
+{
+	asm volatile("brk #0x3c20");
+}
+
+#define BUG_NAMED(function)	{ #function, function }
+
+static const struct {
+	const char *name;
+	void (*commit)(void);
+} bugs[] = {
+	BUG_NAMED(frameless), BUG_NAMED(between_calls), BUG_NAMED(before_call),
+	BUG_NAMED(recursion), BUG_NAMED(after_recursion),
+	BUG_NAMED(freed_slab), BUG_NAMED(reused_slab), BUG_NAMED(freed_page),
+	BUG_NAMED(freed_kfence), BUG_NAMED(on_stack), BUG_NAMED(in_vmalloc), BUG_NAMED(freed),
+	BUG_NAMED(idle), BUG_NAMED(helpers), BUG_NAMED(generic),
+	BUG_NAMED(old_call), BUG_NAMED(old_trap), BUG_NAMED(nonsense),
+};
+
+static char *bug = "";
+module_param(bug, charp, 0);
+
+static int __init probe_init(void)
+{
+	if (!strcmp(bug, "init")) {
+		__refcount_dec(&counter, NULL);
+		pr_info("probe: after dec from 0: %d\n", refcount_read(&counter));
+		return 0;
+	}
+
+	gadgets = KMEM_CACHE(gadget, SLAB_NO_MERGE);
+	for (int n = 0; gadgets && n < ARRAY_SIZE(bugs); n++) {
+		if (!strcmp(bug, bugs[n].name)) {
+			bugs[n].commit();
+			return 0;
+		}
+	}
+	return -EINVAL;
+}
+module_init(probe_init);
+
+static void __exit probe_exit(void)
+{
+}
+module_exit(probe_exit);
+
+MODULE_DESCRIPTION("refcount_t from a module that may not use GPL-only symbols");
+/* Only to be denied those symbols. The SPDX line gives this file's license. */
+MODULE_LICENSE("Proprietary");

@@ -1,0 +1,140 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The make variables, which arrive in the environment. They are read and checked here, once."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from .compiler import CROSS, Compiler
+from .host import ROOT, Error
+from .postings import PARTS
+
+T = TypeVar("T")
+# Only the CPU model chooses between the two kinds of atomics.
+CPUS = {"LSE": "neoverse-n1", "LL/SC": "cortex-a57"}
+DEFAULT_BASE = "7.3"
+
+
+def bases(folder: Path = ROOT / "patches") -> list[str]:
+    """Return the kernels that have a series, newest first."""
+    names = (path.parent.name for path in folder.glob("*/series"))
+    return sorted(names, key=lambda name: [int(n) for n in re.findall(r"\d+", name)], reverse=True)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """docs/using.md describes the variable behind each field."""
+
+    cache: Path
+    base: str = DEFAULT_BASE
+    base_given: bool = False
+    patches: Path = ROOT / "patches"
+    kernel: Path | None = None
+    mirror: str = ""
+    busybox: Path | None = None
+    config: Path | None = None
+    compiler: Compiler = Compiler()
+    compilers: tuple[str, ...] = ()
+    jobs: int = 1
+    cpu: str = CPUS["LSE"]
+    lse_only: bool = False
+    part: str = ""
+    out: Path | None = None
+    tree: Path = ROOT / "linux"
+    long: bool = False
+    timed: bool = False
+    sweep: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+
+    @property
+    def patch_dir(self) -> Path:
+        return self.patches / self.base
+
+
+def path(text: str) -> Path:
+    try:
+        return Path(text).expanduser().absolute()
+    except RuntimeError as error:
+        raise ValueError("names a home folder that does not exist") from error
+
+
+def existing(text: str) -> Path:
+    if not path(text).exists():
+        raise ValueError("does not exist")
+    return path(text)
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ValueError("is not a number from 1 up")
+    return int(text)
+
+
+def one_of(choices: Sequence[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"is not one of {', '.join(choices)}")
+        return text
+
+    return parse
+
+
+def switch(text: str) -> bool:
+    return one_of(("0", "1"))(text) == "1"
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+def compilers(text: str) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"gcc|gcc-15|clang(-\d+)?", word) for word in words(text)):
+        raise ValueError("may only have gcc, gcc-15, clang and clang-<version>")
+    return tuple(sorted(dict.fromkeys(words(text)), key=lambda word: word != "gcc"))
+
+
+def read(env: Mapping[str, str], uses_kernel: bool = True) -> Settings:
+    """The Makefile lists in GIVEN the variables that were on its command line."""
+    given = env.get("GIVEN", "").split()
+
+    def get(name: str, parse: Callable[[str], T], default: T) -> T:
+        if not env.get(name):
+            return default
+        try:
+            return parse(env[name])
+        except ValueError as error:
+            origin = "" if name in given else " (from your environment)"
+            raise Error(f"{name}={env[name]}{origin} {error}") from error
+
+    home = get("XDG_CACHE_HOME", path, Path.home() / ".cache")
+    # A shell often has these two set for some other kernel.
+    llvm = env["LLVM"] if "LLVM" in given else ""
+    cross = env["CROSS_COMPILE"] if "CROSS_COMPILE" in given and not llvm else CROSS
+    if "/" in cross:
+        cross = str(get("CROSS_COMPILE", path, ROOT)) + "/" * cross.endswith("/")
+    if llvm.endswith("/"):
+        llvm = f"{get('LLVM', existing, ROOT)}/"
+    return Settings(
+        cache=get("CACHE", path, home / "arm64-fast-refcount"),
+        base=get("BASE", one_of(bases()), DEFAULT_BASE),
+        base_given=bool(env.get("BASE")),
+        kernel=get("KERNEL", existing, None) if uses_kernel else None,
+        mirror=env.get("KERNEL_MIRROR", ""),
+        busybox=get("BUSYBOX", existing, None) if uses_kernel else None,
+        config=get("CONFIG", existing, None) if uses_kernel else None,
+        compiler=Compiler(llvm, cross),
+        compilers=get("COMPILERS", compilers, ()) or ("clang" if llvm else "gcc",),
+        jobs=get("JOBS", count, len(os.sched_getaffinity(0))),
+        cpu=get("CPU", one_of(list(CPUS.values())), CPUS["LSE"]) if uses_kernel else CPUS["LSE"],
+        lse_only=get("LSE_ONLY", switch, False),
+        part=get("PART", one_of(list(PARTS)), ""),
+        out=get("OUT", path, None),
+        tree=get("TREE", path, ROOT / "linux"),
+        long=get("LONG", switch, False),
+        timed=get("TIMED", switch, False),
+        sweep=get("SWEEP", words, ()),
+        only=get("ONLY", words, ()),
+    )

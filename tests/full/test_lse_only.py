@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: GPL-2.0
+"""CONFIG_ARM64_LSE_ONLY: what is left of LL/SC, and how a CPU without LSE is refused."""
+
+import re
+import shutil
+import time
+import unittest
+from dataclasses import replace
+from pathlib import Path
+
+from harness import host, kernels
+from harness.build import build
+from harness.debugger import PC, debug
+from harness.disassembly import TOOLS, functions, symbols
+from harness.guest import Guest
+from harness.settings import CPUS
+
+from ..support import DEMO, SETTINGS, boot, check_suites, probe, suites_guest
+
+KERNEL = kernels.demo(replace(SETTINGS, lse_only=True))
+FIRMWARE = Path("/usr/share/qemu-efi-aarch64/QEMU_EFI.fd")
+LSE = re.compile(r"(cas|swp|(ld|st)(add|clr|eor|set|[su]max|[su]min))\w* ")
+MRS_ISAR0_X3 = 0xD5380603 - (1 << 32)
+
+
+class LseOnly(unittest.TestCase):
+    def test_suites_and_the_atomic64_selftest(self):
+        log = suites_guest(KERNEL, CPUS["LSE"]).run()
+        check_suites(self, KERNEL, log, "LSE")
+        self.assertIn("atomic64_test: passed", log.boot)
+
+    def test_hyp_starts(self):
+        for mode in ("nvhe", "protected"):
+            guest = Guest(KERNEL, CPUS["LSE"], mode, "true", append=f"kvm-arm.mode={mode}")
+            guest = replace(guest, accel=(*guest.accel, "-machine", "virtualization=on"))
+            self.assertRegex(guest.run().check_complete().boot, "nVHE mode initialized successfully")
+
+    def test_no_fallback_is_left(self):
+        vmlinux = build(KERNEL).out / "vmlinux"
+        code = functions(vmlinux)
+        storing = {f.name for f in code if any(re.match("stl?x[rp]", i) for i in f.code.values())}
+        allowed = "futex|swp_handler|kpti|__idmap|wait_linear_map"
+        self.assertEqual({name for name in storing if not re.search(allowed, name)}, set())
+        using = [f for f in code if any(map(LSE.match, f.code.values()))]
+        self.assertTrue(any(f.name.startswith("__kvm_nvhe_") for f in using))
+
+        at = {name: address for name, address, _ in symbols(vmlinux)}
+        identity_map = range(at["__idmap_text_start"], at["__idmap_text_end"])
+        early = functions(vmlinux, "-D", f"--start-address={identity_map.start}", "-j", ".rodata.text")
+        early += [f for f in code if f.name.startswith(("__pi_", "__efistub_"))]
+        self.assertIn("__enable_mmu", {f.name for f in early})
+        self.assertEqual([f.name for f in early if any(map(LSE.match, f.code.values()))], [])
+
+    def test_the_boot_cpu_is_parked(self):
+        with debug(Guest(KERNEL, CPUS["LL/SC"], "parked", "true", smp=1)) as debugger:
+            debugger.connection.sendall(b"$c#63")
+            time.sleep(3)
+            debugger.ask_raw(b"\x03")
+            # It runs at a physical address, and the image is aligned to 2 MB.
+            offset = (debugger.register(PC) - debugger.address["__no_lse_support"]) % (2 << 20)
+            self.assertLess(offset, 64)
+            self.assertEqual(debugger.register(0).to_bytes(6, "big"), b"NO LSE")
+
+    def test_a_secondary_stays_offline(self):
+        """QEMU's CPUs are all alike, so hide LSE from the second where it reads the register."""
+        guest = Guest(KERNEL, CPUS["LSE"], "secondary", "step online nproc", smp=2)
+        guest = replace(guest, append=f"{guest.append} nokaslr")
+        with debug(guest) as debugger:
+            # QEMU loads the image 2 MB into RAM.
+            check = debugger.address["__enable_mmu"] - debugger.address["_text"] + 0x40200000
+            while debugger.word(check) != MRS_ISAR0_X3:
+                check += 4
+            self.assertTrue(debugger.run_to(check + 4))
+            self.assertTrue(debugger.run_to(debugger.address["smp_init"]))
+            self.assertTrue(debugger.run_to(check + 4))
+            registers = debugger.ask("g")
+            self.assertEqual(debugger.ask(f"G{registers[:48]}{'0' * 16}{registers[64:]}"), "OK")
+            debugger.ask("c")
+        log = guest.read_log().check_complete()
+        self.assertIn("CPU1: does not support LSE atomics", log.boot)
+        self.assertEqual(log.step("online"), "1\n")
+
+    def test_the_efi_stub_says_why(self):
+        if not FIRMWARE.exists():
+            host.install("qemu-efi-aarch64")
+        guest = Guest(KERNEL, CPUS["LL/SC"], "efi", "true", smp=1, timeout=60)
+        guest = replace(guest, accel=(*guest.accel, "-bios", str(FIRMWARE)))
+        message = "This LSE-only kernel is not supported by your CPU"
+        with debug(guest) as debugger:
+            debugger.connection.sendall(b"$c#63")
+            for _ in range(120):
+                time.sleep(0.5)
+                if message in guest.read_log().text:
+                    break
+        self.assertIn(message, guest.read_log().text)
+        self.assertNotIn("Booting Linux on physical CPU", guest.read_log().text)
+
+    def test_modules(self):
+        load = "step load insmod probe.ko bug=frameless"
+        with host.scratch(SETTINGS.cache, "strip") as work:
+            module = Path(shutil.copy(probe(KERNEL), work))
+            host.run(f"{TOOLS}strip", "--strip-unneeded", module)
+            status, text = boot(DEMO, "LL/SC", "lse-module", load, module).result("load")
+            self.assertNotEqual(status, 0)
+            self.assertIn("Unknown symbol arm64_lse_only", text)
+            self.assertIn("after inc from 0", boot(KERNEL, "LSE", "own", load, module).step("load"))
+        self.assertIn("after inc from 0", boot(KERNEL, "LSE", "usual", load, probe(DEMO)).step("load"))
