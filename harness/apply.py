@@ -57,7 +57,9 @@ def has(tree: Path, name: str, word: str) -> bool:
 def check_not_applied(tree: Path, patches: list[Path]) -> None:
     touched = source.touched(patches)
     if any(name in touched and has(tree, name, word) for name, word in EARLIER.items()):
-        raise Error(f"{tree} has an earlier release of the series; docs/carrying.md has the upgrade")
+        raise Error(
+            f"{tree} has an earlier release of the series; docs/carrying.md has the upgrade"
+        )
     there = [name for name, posting in POSTINGS.items() if has(tree, *posting.mark)]
     asked = [name for name in POSTINGS if name in map(posting_of, patches)]
     if len(there) == len(POSTINGS):
@@ -157,9 +159,9 @@ def overwrite(tree: Path, patches: list[Path], work: Path) -> None:
     staged = {name: tree / f"{name}.fast-refcount" for name in source.touched(patches)}
     with contextlib.ExitStack() as cleanup:
         for name, path in staged.items():
-            if not path.parent.exists():
-                path.parent.mkdir()
-                cleanup.callback(path.parent.rmdir)
+            for folder in [folder for folder in reversed(path.parents) if not folder.exists()]:
+                folder.mkdir()
+                cleanup.callback(folder.rmdir)
             cleanup.callback(path.unlink, missing_ok=True)
             shutil.copy(work / name, path)
             if (tree / name).exists():

@@ -109,7 +109,9 @@ class Kernel:
         start = text_of(read_users(self.start)) if self.start else self.preset
         commit = (source.patched if self.patched else source.stock)(self.settings)
         content = source.content(self.settings, commit)
-        inputs = hashlib.sha256(f"{start}{text}{content}{self.compiler.version}".encode()).hexdigest()
+        inputs = hashlib.sha256(
+            f"{start}{text}{content}{self.compiler.version}".encode()
+        ).hexdigest()
         stamp = self.out / "configured"
         if not stamp.exists() or stamp.read_text() != inputs:
             stamp.unlink(missing_ok=True)

@@ -25,7 +25,9 @@ def from_source_package(kernel: Kernel, work: Path) -> Path:
     for name in ("CONFIG_TC", "CONFIG_SHA1_HWACCEL"):
         config = config.replace(f"{name}=y", f"# {name} is not set")
     (src / ".config").write_text(config)
-    host.run_long("building busybox", kernel.settings.cache / "busybox.log", *make, "busybox", cwd=src)
+    host.run_long(
+        "building busybox", kernel.settings.cache / "busybox.log", *make, "busybox", cwd=src
+    )
     return src / "busybox"
 
 

@@ -59,9 +59,10 @@ def link(settings: Settings, program: Path, flags: Mapping[str, str] = FLAGS) ->
         (work / "versions.h").write_text("".join(defines))
         run(
             *(f"{CROSS}gcc", "-static", "-O2", "-Wall", "-Werror", "-D_GNU_SOURCE", "-pthread"),
-            *("-I", work, "-I", ROOT / "guest/bench", "-o", program, "-Wl,-z,noexecstack"),
+            *(f"-I{work}", f"-I{ROOT}/guest/bench", f"-o{program}", "-Wl,-z,noexecstack"),
             *sorted((ROOT / "guest/hwbench").glob("*.c")),
-            *(*objects, "-lm"),
+            *objects,
+            "-lm",
         )
 
 

@@ -41,7 +41,9 @@ def syscalls(rows: Results) -> str:
         changes = {path: percent(row["generic"][path], n) for path, n in row[column].items()}
         return row[column] if column == "generic" else {p: f"{c:+.2f}%" for p, c in changes.items()}
 
-    return grid("workload", {name: {c: relative(row, c) for c in row} for name, row in rows.items()})
+    return grid(
+        "workload", {name: {c: relative(row, c) for c in row} for name, row in rows.items()}
+    )
 
 
 def size_table(size: Results) -> str:
@@ -104,7 +106,9 @@ def sections(results: Results) -> dict[str, str]:
         windows = results.get("windows", {first: {"inc from 0": results["window"]}})
         if compiler in windows:
             parts[f"{name}: from a bad store to its saturation"] = grid("case", windows[compiler])
-        if timing := results.get("lkdtm_timings", {first: results.get("lkdtm_timing")}).get(compiler):
+        if timing := results.get("lkdtm_timings", {first: results.get("lkdtm_timing")}).get(
+            compiler
+        ):
             parts[f"{name}: LKDTM's timing triggers"] = lkdtm_timing(timing)
     if race := results.get("second_frees"):
         parts["Second frees, emulated"] = grid("put", race, ("rounds", "generic", "series"))

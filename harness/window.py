@@ -53,7 +53,9 @@ def second_frees(kernel: Kernel) -> dict[str, Any] | None:
     files = module_sources("race")
     header = source.tree(kernel.settings, False) / "include/linux/refcount.h"
     files |= dict.fromkeys(("mainline.c", "series.c"), files["side.c"])
-    module = modules(build(kernel), "race", files | {"unpatched/linux/refcount.h": header.read_bytes()})
+    module = modules(
+        build(kernel), "race", files | {"unpatched/linux/refcount.h": header.read_bytes()}
+    )
     result: dict[str, Any] = {}
     for path, cpu in CPUS.items():
         guest = Guest(kernel, cpu, "race", "step race insmod race.ko", module, smp=2, pinned=True)

@@ -109,7 +109,9 @@ class Hwbench(unittest.TestCase):
         table = emulate("LSE", program(), "--quick", "--ll-sc").stdout
         self.assertRegex(table, r"^CPU: .*Neoverse-N1.*\nAtomics:  LL/SC\nCompiler: .*\nSeries: ")
         self.assertEqual("EMULATED" in table, not host.native_arm64())
-        self.assertRegex(table, r"\n  series +[\d.]+ .* \([\d.]+ - [\d.]+\) (faster|slower|no diff)")
+        self.assertRegex(
+            table, r"\n  series +[\d.]+ .* \([\d.]+ - [\d.]+\) (faster|slower|no diff)"
+        )
         result = emulate("LSE", program(), "--fast")
         self.assertIn("unknown option --fast", result.stderr)
         self.assertEqual((result.returncode, result.stdout), (2, ""))

@@ -24,8 +24,11 @@ DAMAGE = [
     ("Modules linked in:", f"refcount_t: {judge.FROM_ZERO}.", "expected the warning"),
     ("lib/refcount.c", "arch/arm64/kernel/traps.c", "WARNING lines"),
     ("Modules linked in:", "WARNING: mm/slub.c:1 at kfree", "WARNING lines"),
-    (" at lkdtm_REFCOUNT_INC_ZERO+", " at refcount_warn_saturate+", "not raised by the trap"),
-    ("counter at", "", "not raised by the trap"),
+    ("pc : lkdtm_REFCOUNT_INC_ZERO+", "pc : refcount_warn_saturate+", "not raised by the trap"),
+    ("counter at", "", "value is missing"),
+    (" at lkdtm_REFCOUNT_INC_ZERO+", " lkdtm_REFCOUNT_INC_ZERO+", "WARNING lines"),
+    ("Modules linked in:", "---[ end trace 0 ]---", "interleave"),
+    ("Modules linked in:", "it was already saturated", "echo"),
     ("held 0 ", "held 1 ", "held 1, not 0"),
     ("Call trace:\n", "Call trace:\n el1_brk64+0x1/0x2\n", "do not start at the site"),
     ("pc : ", "pc : do_el1_brk64 ", "do not start at the site"),
@@ -42,7 +45,7 @@ class Judge(unittest.TestCase):
         self.assertEqual(found, dict.fromkeys(judge.TRIGGERS, cause))
 
     def test_good_logs_pass(self):
-        self.assertEqual(len(judge.judge(Log(GOOD).check_complete(), "LSE")), 25)
+        self.assertEqual(len(judge.judge(Log(GOOD).check_complete(), "LSE")), 27)
         self.assertEqual(problems(GOOD), {})
         self.assertEqual(problems(GENERIC, "LL/SC", fast=False), {})
 
@@ -69,7 +72,13 @@ class Judge(unittest.TestCase):
     def test_generic_code_does_not_pass_for_the_trap(self):
         self.assert_all_fail(problems(GENERIC, "LL/SC"), "the kernel's fast path is off")
         claims = "refcount: arm64 fast path, LL/SC atomics\n" + GENERIC
-        self.assert_all_fail(problems(claims, "LL/SC"), "not raised by the trap")
+        warning = set(judge.TRIGGERS) - {judge.MISSING_PUT}
+        self.assertEqual(
+            problems(claims, "LL/SC"), dict.fromkeys(warning, "not raised by the trap")
+        )
+
+    def test_a_race_without_an_overlap_fails(self):
+        self.assertEqual(list(problems(GOOD.replace("CPUs overlapped in", ""))), [judge.RACE])
 
     def test_a_log_that_stops_fails(self):
         cut = GOOD[: GOOD.index("attempting bad refcount_inc() from zero")]

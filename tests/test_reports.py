@@ -8,7 +8,6 @@ import unittest
 from collections import Counter
 
 from harness import host, judge
-from harness.disassembly import TOOLS
 from harness.guest import Guest, program
 from harness.host import ROOT, Error
 from harness.settings import CPUS
@@ -55,7 +54,9 @@ class Reports(unittest.TestCase):
         self.assertNotRegex(first, "brk|el1h_64_sync")
         taint_warn = 1 << 9
         states = [tuple(map(int, log.step(step).split())) for step in ("clean", "tainted")]
-        self.assertEqual([(taint & taint_warn, n) for taint, n in states], [(0, 0), (taint_warn, 1)])
+        self.assertEqual(
+            [(taint & taint_warn, n) for taint, n in states], [(0, 0), (taint_warn, 1)]
+        )
 
         warnings = {"first": [judge.FROM_ZERO], "spent": [], "other": [judge.HIT_ZERO]}
         for step, expected in {**warnings, "rearmed": [judge.FROM_ZERO]}.items():
@@ -110,7 +111,7 @@ class Reports(unittest.TestCase):
             decoded = subprocess.run(
                 [script, DEMO.out / "vmlinux", "auto", module.parent],
                 input=report[report.index("Call trace") :],
-                env=host.environment({"CROSS_COMPILE": TOOLS}),
+                env=host.environment(dict([tools.variable.split("=", 1)])),
                 capture_output=True,
                 text=True,
             ).stdout

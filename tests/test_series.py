@@ -22,25 +22,36 @@ EXCEPTIONS = {
     "UNKNOWN_COMMIT_ID": "a tarball has no history",
 }
 PER_FILE = {
-    # __refcount_saturate() drops an argument; "}" before #else is no missing blank line.
-    "Let-an-architecture": ("MACRO_ARG_UNUSED", "LINE_SPACING"),
     # The layout that every other trace event has.
     "Add-a-tracepoint": ("OPEN_ENDED_LINE", "PARENTHESIS_ALIGNMENT"),
-    # checkpatch does not know asm_inline. The asm is laid out as in the rest of those files.
-    "flag-setting-clones": ("VOLATILE", "OPEN_ENDED_LINE"),
-    # asm_inline again; only one arm of __refcount_return_if() runs.
-    "Check-refcount_t": ("VOLATILE", "COMPLEX_MACRO", "MACRO_ARG_REUSE"),
+    # kmem_dump_obj() continues a line, so its alternatives do too.
+    "Say-which-object": ("LOGGING_CONTINUATION",),
+    # The argument is a string literal. syzkaller is named, but reported nothing.
+    "registers-of-a-tra": ("MACRO_ARG_REUSE", "MISSING_FIXES_TAG"),
+    # The level is an argument, as in the line above.
+    "Show-the-caller": ("PRINTK_WITHOUT_KERN_LEVEL", "MISSING_FIXES_TAG"),
+    # Like unsafe_get_user(), these go to a label that they are given. Their only user passes
+    # plain variables. One spelling needs no hint, and checkpatch does not know asm_inline.
+    "flag-setting-clones": ("MACRO_WITH_FLOW_CONTROL", "MACRO_ARG_REUSE"),
+    "Check-refcount_t": ("MACRO_WITH_FLOW_CONTROL", "MACRO_ARG_UNUSED", "VOLATILE", "SPACING"),
     # The arguments are register numbers.
     "test-for-the-refcount_t-trap": ("MACRO_ARG_REUSE",),
+    # Dropping the LL/SC argument is the point.
+    "drop-the-LL-SC": ("MACRO_ARG_UNUSED",),
     # These test that a lock is free, and without lockdep.
     "lockref-Add-a-KUnit": ("USE_LOCKDEP",),
     "lockref-Test-the": ("USE_LOCKDEP",),
     # 6.12 cannot register a const table.
-    "6.12/0019-lockref-Make-the-retry": ("CONST_STRUCT",),
-    # Macros that generate functions, and the architecture's names for its registers.
-    "bench.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE", "CAMELCASE"),
+    "6.12/0035-lockref-Make-the-retry": ("CONST_STRUCT",),
+    # Macros that generate functions.
+    "bench/ops.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE"),
+    "sites.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE", "MULTISTATEMENT_MACRO_USE_DO_WHILE"),
+    "bugs.c": ("MACRO_ARG_REUSE",),
     # The macro's arguments are no parameter list; & needs its parentheses.
     "rivals.h": ("PARENTHESIS_ALIGNMENT", "UNNECESSARY_PARENTHESES"),
+    # User space has none of the kernel's types and macros. The externs are the linker's.
+    "hwbench/": ("PREFER_KERNEL_TYPES", "PREFER_DEFINED_ATTRIBUTE_MACRO"),
+    "hwbench/kernel.c": ("AVOID_EXTERNS", "COMPLEX_MACRO"),
 }
 
 
@@ -52,7 +63,9 @@ def checkpatch(path, *options):
     ]
     command = ["perl", "scripts/checkpatch.pl", "--strict", "--show-types", "--no-signoff"]
     command += ["--ignore", ",".join(ignored), *options, path]
-    return subprocess.run(command, cwd=source.tree(on_base(bases()[0])), capture_output=True, text=True).stdout
+    return subprocess.run(
+        command, cwd=source.tree(on_base(bases()[0])), capture_output=True, text=True
+    ).stdout
 
 
 class Series(unittest.TestCase):
@@ -64,9 +77,7 @@ class Series(unittest.TestCase):
                     self.assertTrue("has no obvious style problems" in output, output)
 
     def test_checkpatch(self):
-        patches = {
-            p.resolve() for b in bases() for p in source.patches(ROOT / "patches" / b)
-        }
+        patches = {p.resolve() for b in bases() for p in source.patches(ROOT / "patches" / b)}
         self.assert_clean([(patch,) for patch in sorted(patches)])
         self.assert_clean([(file, "--file") for file in sorted((ROOT / "guest").rglob("*.[ch]"))])
 

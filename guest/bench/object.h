@@ -6,7 +6,7 @@
 struct object {
 	struct lockref lockref;
 	refcount_t ref;
-	spinlock_t lock;
+	spinlock_t lock;	/* for refcount_dec_and_lock() */
 };
 
 static noinline __maybe_unused void release(struct object *o)

@@ -48,7 +48,7 @@ static void protect_text(int how)
 	char *start = __start_kernel_text - (uintptr_t)__start_kernel_text % getpagesize();
 
 	if (mprotect(start, __stop_kernel_text - start, how))
-		err(1, "this system does not let a program patch its own code; try --ll-sc. mprotect");
+		err(1, "this system does not let a program patch its own code (try --ll-sc)");
 }
 
 void patch_in_lse(void)

@@ -44,7 +44,7 @@ static const struct op *find(const struct op *op, const char *implementation, co
 	return NULL;
 }
 
-static void add_row(const struct op *op, enum shape shape, const char *core, const int *cpus,
+static void add_row(const struct op *op, enum shape how, const char *core, const int *cpus,
 		    int nr_cpus)
 {
 	bool lockref = strstr(op->name, "lockref");
@@ -54,7 +54,7 @@ static void add_row(const struct op *op, enum shape shape, const char *core, con
 	if (!rows)
 		err(1, NULL);
 	row = &rows[nr_rows - 1];
-	*row = (struct row){ op->name, core, shape, cpus, nr_cpus };
+	*row = (struct row){ op->name, core, how, cpus, nr_cpus };
 
 	for (int n = 0; n < ARRAY_SIZE(candidates); n++) {
 		struct candidate c = candidates[n];
@@ -62,7 +62,7 @@ static void add_row(const struct op *op, enum shape shape, const char *core, con
 
 		c.op = find(op->function ? ops->singles : ops->pairs, c.implementation, op->name);
 		if (!c.op || (c.build == &lse_only && !machine.lse) ||
-		    (c.build == &plain_c && lockref) || (c.bound && !(lockref && shape == SHARED)))
+		    (c.build == &plain_c && lockref) || (c.bound && !(lockref && how == SHARED)))
 			continue;
 		row->candidates[row->nr_candidates++] = c;
 	}
@@ -103,7 +103,8 @@ static void check(void)
 		for (int n = 0; n < row->nr_candidates && row->shape <= LOOP; n++) {
 			run_once(row, &row->candidates[n], 2);
 			run_once(row, &row->candidates[n], 3);
-			printf("%s\t%s\t%s\n", row->name, shapes[row->shape], row->candidates[n].name);
+			printf("%s\t%s\t%s\n", row->name, shapes[row->shape],
+			       row->candidates[n].name);
 		}
 	}
 }
@@ -121,10 +122,10 @@ int main(int argc, char **argv)
 			ll_sc = true;
 		else if (!strcmp(*arg, "--check"))
 			only_check = true;
-		else if (!strcmp(*arg, "--help") || !strcmp(*arg, "-h"))
-			return fputs(usage, stdout) < 0;
-		else
+		else if (strcmp(*arg, "--help") && strcmp(*arg, "-h"))
 			errx(2, "unknown option %s\n%s", *arg, usage);
+		else
+			return fputs(usage, stdout) < 0;
 	}
 
 	examine(&machine);

@@ -4,13 +4,14 @@
  */
 #include <err.h>
 #include <errno.h>
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
 
 #include "hwbench.h"
 
-static _Alignas(256) char storage[256];
+static char storage[256] __attribute__((aligned(256)));
 static struct object * const object = (struct object *)storage;
 
 struct sample {
@@ -60,10 +61,18 @@ static void *work(void *arg)
 	return NULL;
 }
 
+/* The working set is timed by the site. */
+static double sites(const struct row *row, const struct candidate *c)
+{
+	if (row->shape != WORKING_SET)
+		return 1;
+	return (c->build->tours_end - c->build->tours) * SITES_PER_TOUR;
+}
+
 static struct sample take_sample(const struct row *row, const struct candidate *c, int rounds)
 {
 	int nr = row->nr_cpus, waiting = nr, *bound = *c->build->bound, usual = bound ? *bound : 0;
-	double start = 1e300, end = 0, retried = 0, units = rounds;
+	double start = 1e300, end = 0, retried = 0, units = rounds * sites(row, c);
 	struct worker workers[nr];
 	int count;
 
@@ -80,8 +89,8 @@ static struct sample take_sample(const struct row *row, const struct candidate *
 	for (int n = 0; n < nr; n++) {
 		if (n)
 			pthread_join(workers[n].thread, NULL);
-		start = workers[n].start < start ? workers[n].start : start;
-		end = workers[n].end > end ? workers[n].end : end;
+		start = fmin(start, workers[n].start);
+		end = fmax(end, workers[n].end);
 		retried += workers[n].retries;
 	}
 	if (c->bound)
@@ -91,9 +100,9 @@ static struct sample take_sample(const struct row *row, const struct candidate *
 	if (count != c->op->end)
 		errx(1, "%s left %d after %s, not %d", c->name, count, row->name, c->op->end);
 
-	if (row->shape == WORKING_SET)
-		units *= (c->build->tours_end - c->build->tours) * SITES_PER_TOUR;
-	return (struct sample){ (end - start) / units, workers[0].cycles / units, retried / units / nr };
+	return (struct sample){
+		(end - start) / units, workers[0].cycles / units, retried / units / nr
+	};
 }
 
 void run_once(const struct row *row, const struct candidate *c, int rounds)
@@ -108,11 +117,9 @@ static int calibrate(const struct row *row, double ns)
 	int rounds = 1;
 
 	for (;;) {
-		double time = take_sample(row, c, rounds).ns, again = take_sample(row, c, rounds).ns;
+		double time = fmin(take_sample(row, c, rounds).ns, take_sample(row, c, rounds).ns);
 
-		time = (again < time ? again : time) * rounds;
-		if (row->shape == WORKING_SET)
-			time *= (c->build->tours_end - c->build->tours) * SITES_PER_TOUR;
+		time *= rounds * sites(row, c);
 		/* The first few thousand rounds on several CPUs mostly time their start. */
 		if (rounds >= 1 << 26 || (time > ns / 4 && (row->nr_cpus == 1 || rounds >= 4096)))
 			return time < ns ? rounds * (ns / time) : rounds;

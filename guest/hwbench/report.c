@@ -128,8 +128,9 @@ void print_json(const struct machine *m, const struct row *rows, int nr)
 {
 	const char *comma = "";
 
-	printf("{\"atomics\": \"%s\", \"emulated\": %s, \"compiler\": \"%s\", \"series\": \"%s\",\n",
-	       atomics(m), m->emulated ? "true" : "false", COMPILER, SERIES);
+	printf("{\"atomics\": \"%s\", \"emulated\": %s,\n", atomics(m),
+	       m->emulated ? "true" : "false");
+	printf(" \"compiler\": \"%s\", \"series\": \"%s\",\n", COMPILER, SERIES);
 	printf(" \"spinlock\": \"test-and-set\", \"confidence\": 0.99, \"cpus\": [");
 	for (int n = 0; n < m->nr_kinds; n++)
 		printf("%s{\"model\": \"%s\", \"count\": %d}", n ? ", " : "", m->kinds[n].name,
@@ -141,12 +142,14 @@ void print_json(const struct machine *m, const struct row *rows, int nr)
 			const struct candidate *c = &row->candidates[n];
 			struct verdict v = judge(row, c);
 
-			printf("%s\n  {\"operation\": \"%s\", \"shape\": \"%s\", \"core\": \"%s\", ",
-			       comma, row->name, shapes[row->shape], row->core);
+			printf("%s\n  {\"operation\": \"%s\", \"shape\": \"%s\", ",
+			       comma, row->name, shapes[row->shape]);
+			printf("\"core\": \"%s\", ", row->core);
 			printf("\"threads\": %d, \"candidate\": \"%s\", \"ns\": %.3f, \"cycles\": ",
 			       row->nr_cpus, c->name, v.ns);
 			print_number("%.2f", v.cycles, v.cycles > 0, "null");
-			printf(", \"ratio\": %.4f, \"interval\": [%.4f, %.4f], ", v.ratio, v.low, v.high);
+			printf(", \"ratio\": %.4f, \"interval\": [%.4f, %.4f], ",
+			       v.ratio, v.low, v.high);
 			printf("\"verdict\": \"%s\", \"retries\": ", v.word);
 			print_number("%.4f", c->retries, c->retries >= 0, "null");
 			printf("}");

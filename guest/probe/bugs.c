@@ -13,7 +13,7 @@ static refcount_t counter;
 
 /* Hide a function from the optimizer, so that it is called as it is written. */
 #define OPAQUE(function) ({			\
-	typeof(&function) __f = function;	\
+	typeof(function) *__f = (function);	\
 						\
 	OPTIMIZER_HIDE_VAR(__f);		\
 	__f;					\

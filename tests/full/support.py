@@ -9,7 +9,7 @@ from ..support import SETTINGS
 
 CLANG_19, CLANG_22 = Compiler("-19"), Compiler("-22")
 OFF = Kernel(SETTINGS, "off", (*kernels.SMALL, "suites", "history"), SETTINGS.compiler)
-X86 = Kernel(SETTINGS, "x86", ("guest", "lean", "suites", "matrix/x86"), X86_GCC)
+X86 = Kernel(SETTINGS, "x86", ("guest", "lean", "suites", "matrix/x86", "history"), X86_GCC)
 
 
 def gcc_15():

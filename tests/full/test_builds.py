@@ -80,12 +80,15 @@ class Documentation(unittest.TestCase):
             )
             self.assertTrue(all((out / page).with_suffix(".html").exists() for page in pages))
             lines = (out / "log").read_text().replace(str(tree), "").splitlines()
-        ours = [line for line in lines if re.search("refcount|lockref|lse-only|sysctl/kernel", line)]
+        ours = [
+            line for line in lines if re.search("refcount|lockref|lse-only|sysctl/kernel", line)
+        ]
         self.assertEqual([line for line in ours if "included in any toctree" not in line], [])
 
     def test_the_kunit_line_works(self):
         line = re.search(
-            r"(?s)  (tools/testing/kunit/kunit.py.*?)\n\n", (source.tree(SETTINGS) / PAGE).read_text()
+            r"(?s)  (tools/testing/kunit/kunit.py.*?)\n\n",
+            (source.tree(SETTINGS) / PAGE).read_text(),
         )[1]
         out = SETTINGS.cache / SETTINGS.base / "build/kunit"
         for cpu in CPUS.values():

@@ -16,8 +16,10 @@ from harness.guest import Guest
 from harness.settings import CPUS
 
 from ..support import DEMO, SETTINGS, boot, check_suites, probe, suites_guest
+from .support import CLANG_22
 
-KERNEL = kernels.demo(replace(SETTINGS, lse_only=True))
+# make bench builds and boots one with GCC.
+KERNEL = kernels.demo(replace(SETTINGS, lse_only=True, compiler=CLANG_22))
 FIRMWARE = Path("/usr/share/qemu-efi-aarch64/QEMU_EFI.fd")
 LSE = re.compile(r"(cas|swp|(ld|st)(add|clr|eor|set|[su]max|[su]min))\w* ")
 MRS_ISAR0_X3 = 0xD5380603 - (1 << 32)
@@ -33,7 +35,9 @@ class LseOnly(unittest.TestCase):
         for mode in ("nvhe", "protected"):
             guest = Guest(KERNEL, CPUS["LSE"], mode, "true", append=f"kvm-arm.mode={mode}")
             guest = replace(guest, accel=(*guest.accel, "-machine", "virtualization=on"))
-            self.assertRegex(guest.run().check_complete().boot, "nVHE mode initialized successfully")
+            self.assertRegex(
+                guest.run().check_complete().boot, "nVHE mode initialized successfully"
+            )
 
     def test_no_fallback_is_left(self):
         vmlinux = build(KERNEL).out / "vmlinux"
@@ -46,7 +50,9 @@ class LseOnly(unittest.TestCase):
 
         at = {name: address for name, address, _ in symbols(vmlinux)}
         identity_map = range(at["__idmap_text_start"], at["__idmap_text_end"])
-        early = functions(vmlinux, "-D", f"--start-address={identity_map.start}", "-j", ".rodata.text")
+        early = functions(
+            vmlinux, "-D", f"--start-address={identity_map.start}", "-j", ".rodata.text"
+        )
         early += [f for f in code if f.name.startswith(("__pi_", "__efistub_"))]
         self.assertIn("__enable_mmu", {f.name for f in early})
         self.assertEqual([f.name for f in early if any(map(LSE.match, f.code.values()))], [])
@@ -104,4 +110,6 @@ class LseOnly(unittest.TestCase):
             self.assertNotEqual(status, 0)
             self.assertIn("Unknown symbol arm64_lse_only", text)
             self.assertIn("after inc from 0", boot(KERNEL, "LSE", "own", load, module).step("load"))
-        self.assertIn("after inc from 0", boot(KERNEL, "LSE", "usual", load, probe(DEMO)).step("load"))
+        self.assertIn(
+            "after inc from 0", boot(KERNEL, "LSE", "usual", load, probe(DEMO)).step("load")
+        )

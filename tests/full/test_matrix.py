@@ -20,6 +20,10 @@ class RecipeWithOptionOff(test_reports.Recipe):
     kernel = OFF
 
 
+class RecipeOnX86(test_reports.Recipe):
+    kernel = X86
+
+
 class Matrix(unittest.TestCase):
     def suites(self, kernel, append="", cpus=CPUS):
         logs = [suites_guest(kernel, cpu, append=append).run() for cpu in cpus.values()]
@@ -62,7 +66,9 @@ class Matrix(unittest.TestCase):
         kernel = kernels.demo(on_base(base))
         for log in self.suites(kernel):
             self.assertIn(f"Linux version {base}.", log.boot)
-        report = boot(kernel, "LSE", "caller", "step bug insmod probe.ko bug=frameless", probe(kernel))
+        report = boot(
+            kernel, "LSE", "caller", "step bug insmod probe.ko bug=frameless", probe(kernel)
+        )
         self.assertRegex(report.step("bug"), r"Call trace:\n probe_inc\+.*\n frameless\+")
 
     def without_lse(self, base):
@@ -121,7 +127,6 @@ class Matrix(unittest.TestCase):
         script = "step msr /neighbours; step symbol grep -w entry_SYSCALL_64 /proc/kallsyms"
         guest = suites_guest(X86, "Nehalem", script, "pti=on", program(X86, "neighbours"))
         log = guest.run()
-        # To the judge, whatever does not announce LSE is LL/SC.
         check_suites(self, X86, log, "LL/SC")
         self.assertIn("page tables isolation: enabled", log.boot)
         self.assertEqual(log.step("msr").strip(), log.step("symbol").split()[0])

@@ -95,7 +95,9 @@ def failing(kernel, name, suite, candidates):
         other = LL_SC if path == "LSE" else LSE
         ours = {ko: m for ko, m in zip(built, everyone, strict=True) if m.file != other}
         script = "\n".join(f"step {ko.stem} insmod {ko.name}; rmmod {ko.stem}" for ko in ours)
-        log = boot(DEMO, path, name, script, *ours, append="kunit.filter_glob=mutant_*", timeout=900)
+        log = boot(
+            DEMO, path, name, script, *ours, append="kunit.filter_glob=mutant_*", timeout=900
+        )
         for ko, mutant in ours.items():
             verdicts[mutant].add(re.search(r"(?m)^(ok|not ok) 1 mutant_", log.step(ko.stem))[1])
     assert verdicts.pop(original) == {"ok"}, "the suite fails without a mutation"
@@ -113,8 +115,10 @@ class Mutation(unittest.TestCase):
         killed |= dict.fromkeys(failing(kernel, "racers", "refcount_race", rest), "a race")
         sources = module_sources("probe")
         code = "#include <linux/module.h>\n" + "#define HAVE_ACQUIRE\n" * has_acquire()
-        code += sources["operations.c"].decode().replace(
-            '#include "operations.h"', sources["operations.h"].decode()
+        code += (
+            sources["operations.c"]
+            .decode()
+            .replace('#include "operations.h"', sources["operations.h"].decode())
         )
         built = build_all(kernel, "orders", ordering, code + 'MODULE_LICENSE("GPL");\n')
         for mutant, module in zip(ordering, built, strict=True):
@@ -138,7 +142,9 @@ class Mutation(unittest.TestCase):
         stock = source.stock(SETTINGS)
         text = (DEMO.src / COMMON).read_text().replace("\n#endif /* _LINUX_REFCOUNT_H */", "")
         # Mainline's function, under another name that the suite's calls are pointed at.
-        old = re.search(r"(?s)\nbool refcount_dec_not_one.*?\n}\n", show(stock, "lib/refcount.c"))[0]
+        old = re.search(r"(?s)\nbool refcount_dec_not_one.*?\n}\n", show(stock, "lib/refcount.c"))[
+            0
+        ]
         unfixed = {"dec_not_one": f"#define refcount_dec_not_one unfixed\nstatic inline{old}"}
         if has_acquire():
             unfixed["acquire"] = (

@@ -41,8 +41,12 @@ class OptionsOff(unittest.TestCase):
         """Compare the series just before each option's patches and just after."""
         patches = source.patches(SETTINGS.patch_dir)
         for first, last in (("every-get-and-put",) * 2, ("-lse-Park-", "-lse-Document-")):
-            start, end = (next(n for n, p in enumerate(patches) if w in p.name) for w in (first, last))
-            before, after = (self.code(source.apply(SETTINGS, patches[:n])) for n in (start, end + 1))
+            start, end = (
+                next(n for n, p in enumerate(patches) if w in p.name) for w in (first, last)
+            )
+            before, after = (
+                self.code(source.apply(SETTINGS, patches[:n])) for n in (start, end + 1)
+            )
             self.assertGreater(len(before), 1_000_000)
             self.assertTrue(before == after, first)
 
@@ -52,9 +56,13 @@ class OnX86(unittest.TestCase):
         """Link the benchmark with one version of lockref.c and of the refcount_t operations."""
         lockref = re.sub(r"(?m)^(EXPORT_SYMBOL|late_initcall).*", "", show(commit, "lib/lockref.c"))
         kbuild = "obj-m := both.o\nboth-y := main.o ops.o lockref.o\n"
-        kbuild += "ccflags-y := -w -I$(srctree)/lib -include $(src)/plain.h\n"
+        kbuild += "ccflags-y := -w -DNOTRACE -I$(srctree)/lib -include $(src)/plain.h\n"
         kbuild += "$(obj)/ops.o: NOSTDINC_FLAGS += -I$(src)/own\n"
-        files = {"Kbuild": kbuild, "lockref.c": lockref, "plain.h": "#undef CONFIG_LOCK_EVENT_COUNTS\n"}
+        files = {
+            "Kbuild": kbuild,
+            "lockref.c": lockref,
+            "plain.h": "#undef CONFIG_LOCK_EVENT_COUNTS\n",
+        }
         files["own/linux/refcount.h"] = show(commit, "include/linux/refcount.h")
         files = module_sources("bench") | {file: text.encode() for file, text in files.items()}
         built = modules(build(X86), name, files)
@@ -65,7 +73,9 @@ class OnX86(unittest.TestCase):
     def test_no_operation_is_longer(self):
         stock = self.counts("x86-stock", source.stock(SETTINGS))
         series = self.counts("x86-series", source.patched(SETTINGS))
-        print(*(f"      {op}: {stock[op]} -> {series[op]}" for op in stock), sep="\n", file=sys.stderr)
+        print(
+            *(f"      {op}: {stock[op]} -> {series[op]}" for op in stock), sep="\n", file=sys.stderr
+        )
         self.assertGreater(len(stock), 24)
         self.assertLess(series["inc (function)"], stock["inc (function)"])
         self.assertEqual([op for op in stock if series[op] > stock[op]], [])

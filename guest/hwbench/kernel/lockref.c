@@ -16,7 +16,8 @@
 #ifdef COUNT_RETRIES
 void count_retry(void);
 #undef lockevent_inc
-#define lockevent_inc(event)	(LOCKEVENT_##event == LOCKEVENT_lockref_retry ? count_retry() : (void)0)
+#define lockevent_inc(event) \
+	(LOCKEVENT_##event == LOCKEVENT_lockref_retry ? count_retry() : (void)0)
 #endif
 
 #include "lib/lockref.c"

@@ -20,7 +20,7 @@ static noinline void impl##_put_##n(struct object *o)			\
 		release(o);						\
 }
 
-#define VISIT(impl, n)	impl##_get_##n(o); impl##_put_##n(o);
+#define VISIT(impl, n)	impl##_get_##n(o), impl##_put_##n(o),
 
 #define FOUR(f, impl, n)	f(impl, n##0) f(impl, n##1) f(impl, n##2) f(impl, n##3)
 #define SIXTEEN(f, impl, n)						\
@@ -31,7 +31,7 @@ static noinline void impl##_put_##n(struct object *o)			\
 ALL(SITE, impl)								\
 static void impl##_tour(struct object *o)				\
 {									\
-	ALL(VISIT, impl)						\
+	ALL(VISIT, impl) (void)0;					\
 }
 
 TOUR(unchecked)
