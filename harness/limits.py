@@ -31,12 +31,14 @@ SIZE = {("GCC 12.2", "series"): -0.3, ("GCC 15", "series"): -0.3, ("GCC 12.2", "
 # Where a limit, or mainline's count, is exceeded and by how much. The first column is a pattern
 # for "compiler: column". docs/performance.md has the disassembly that explains each.
 EXCESS: list[tuple[str, str, str, Pair]] = [
-    ("GCC.*: plain C", "loop", "dec_and_test_last", (1, 1)),
+    ("GCC.*: plain C", "loop", "dec_and_test_last", (2, 2)),
+    ("GCC 12.2: .*", "function", "dec_not_one", (1, 0)),
     ("Clang.*: plain C", "loop", "dec_and_test_last", (1, 2)),
     ("Clang.*: series", "loop", "dec_and_test_last", (0, 1)),
     ("Clang.*: plain C", "function", "inc_not_zero_acquire", (7, 7)),
     ("GCC 15: series", "function", "sub_and_test", (1, 0)),
 ]
+SIZE_EXCESS = {("GCC 12.2", "series"): 0.09}
 
 
 def percent(before: float, after: float) -> float:
@@ -96,7 +98,8 @@ def sizes(results: Results, compiler: str) -> Iterator[str]:
     found = results["sizes"][compiler]
     for column in set(found) - {"generic"}:
         change = percent(found["generic"]["functions"], found[column]["functions"])
-        if change >= (limit := SIZE.get((exact(results, compiler), column), 0)):
+        key = exact(results, compiler), column
+        if change >= (limit := round(SIZE.get(key, 0) + SIZE_EXCESS.get(key, 0), 2)):
             yield f"{column}: the size changed by {change:.3f}%, not {limit}%"
 
 

@@ -28,6 +28,8 @@ STOCK = kernels.bench(SETTINGS, SETTINGS.compiler, "stock")
 SUITES = ("refcount_kunit", "refcount_race_kunit", "lockref_kunit", "lockref_bound_kunit")
 # Anything of this kind during the suites is a failure, even if they all say ok.
 SPLAT = re.compile(r"(?m)^.*(?:WARNING: |BUG: |INFO: |detected stall).*")
+# For the top of a source that uses tracepoints, and so cannot have NOTRACE.
+NO_HISTORY = "#undef CONFIG_DEBUG_REFCOUNT_EVENTS\n"
 TRACING = "/sys/kernel/tracing"
 
 

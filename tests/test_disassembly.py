@@ -60,9 +60,9 @@ def ordering_problems(module):
 
 def inlined_at(tools, path, address):
     """Return the files and lines of an address, innermost first."""
-    # binutils does not follow Clang's inlining. LLVM looks in the first section, which is .text.
-    llvm, gnu = [tools.llvm_tool("llvm-addr2line")], [f"{tools.cross}addr2line", "-j", ".text"]
-    text = host.run(*(llvm if tools.llvm else gnu), "-i", "-e", path, hex(address))
+    # binutils does not follow Clang's inlining.
+    tool = tools.llvm_tool("llvm-addr2line") if tools.llvm else f"{tools.cross}addr2line"
+    text = host.run(tool, "-i", "-e", path, hex(address))
     return re.findall(r"(?m)^(.*):(\d+)", text)
 
 
@@ -79,19 +79,22 @@ class Disassembly(unittest.TestCase):
         for tools in COMPILERS:
             kernel, sites = maker(DEMO, tools=tools), 0
             folder = external(kernel, "lines", files | {"Kbuild": kbuild.encode()}, *objects)
-            for path in (folder / name for name in objects):
-                for function in functions(path, "-j", ".text"):
-                    for at in (at for at, insn in function.code.items() if TRAP.match(insn)):
-                        sites += 1
-                        here, before = (inlined_at(tools, path, a) for a in (at, at - 1))
-                        self.assertEqual(here, before, function.name)
-                        # In cold code GCC makes the operation a function, as on mainline.
-                        if re.match(r"_*refcount_(inc|add|dec|sub)", function.name):
-                            continue
-                        file, line = next(p for p in here if not p[0].endswith("/refcount.h"))
-                        text = (kernel.out / file).read_text().splitlines()[int(line) - 1]
-                        # A macro has no line of its own.
-                        self.assertRegex(text, r"refcount_(inc|add|dec|sub)|_group_info\(")
+            # Linked, the sections have addresses of their own.
+            path = folder / "linked"
+            loosely = ("--noinhibit-exec", "--unresolved-symbols=ignore-all", "-zmuldefs")
+            host.run(f"{TOOLS}ld", *loosely, "-o", path, *objects, cwd=folder)
+            for function in functions(path):
+                for at in (at for at, insn in function.code.items() if TRAP.match(insn)):
+                    sites += 1
+                    here, before = (inlined_at(tools, path, a) for a in (at, at - 1))
+                    self.assertEqual(here, before, function.name)
+                    # In cold code GCC makes the operation a function, as on mainline.
+                    if re.match(r"_*refcount_(inc|add|dec|sub)", function.name):
+                        continue
+                    file, line = next(p for p in here if not p[0].endswith("/refcount.h"))
+                    text = (kernel.out / file).read_text().splitlines()[int(line) - 1]
+                    # A macro has no line of its own.
+                    self.assertRegex(text, r"refcount_(inc|add|dec|sub)|_group_info\(")
             self.assertGreater(sites, 30)
 
     def test_where_the_traps_are(self):

@@ -18,6 +18,7 @@ from harness.settings import CPUS
 from .support import (
     COMPILERS,
     DEMO,
+    NO_HISTORY,
     SETTINGS,
     boot,
     check_ktap,
@@ -54,12 +55,12 @@ class Suites(unittest.TestCase):
         self.assertIn("XFAIL: could not race", text)
         self.assertNotIn("detected", text)
 
-    def test_the_other_spelling_and_plain_c(self):
-        for fast, tools in ((True, COMPILERS[1]), (False, None)):
+    def test_the_model_in_both_spellings_and_plain_c(self):
+        for fast, tools in ((True, COMPILERS[0]), (True, COMPILERS[1]), (False, None)):
             twin = maker(DEMO, fast, tools)
             self.assertEqual(twin.has("ARM64_REFCOUNT_ASM_GOTO"), fast and bool(tools.llvm))
-            files = {"model.c": (DEMO.src / "lib/tests/refcount_kunit.c").read_bytes()}
-            files["Kbuild"] = b"obj-m := model.o\nccflags-y := -DNOTRACE\n"
+            text = NO_HISTORY + (DEMO.src / "lib/tests/refcount_kunit.c").read_text()
+            files = {"model.c": text.encode(), "Kbuild": b"obj-m := model.o\n"}
             (model,) = modules(twin, "model", files)
             code = [insn for function in functions(model) for insn in function.code.values()]
             self.assertEqual(any(map(TRAP.match, code)), fast)

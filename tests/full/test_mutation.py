@@ -10,7 +10,7 @@ from harness import source
 from harness.build import module_sources, modules
 from harness.settings import CPUS
 
-from ..support import COMPILERS, DEMO, SETTINGS, boot, has_acquire, maker, show
+from ..support import COMPILERS, DEMO, NO_HISTORY, SETTINGS, boot, has_acquire, maker, show
 from ..test_disassembly import ordering_problems
 
 LSE = "arch/arm64/include/asm/atomic_lse.h"
@@ -76,8 +76,8 @@ def mutants(rules, goto):
 
 def build_all(kernel, name, mutants, code):
     """Build a module for each mutant, with its header first in the path."""
-    code = re.sub(r'\.name = "(\w+)"', r'.name = "mutant_\1"', code)
-    files, kbuild = {}, "ccflags-y := -DNOTRACE -w\n"
+    code = NO_HISTORY + re.sub(r'\.name = "(\w+)"', r'.name = "mutant_\1"', code)
+    files, kbuild = {}, "ccflags-y := -w\n"
     for n, mutant in enumerate(mutants):
         files[f"m{n:03}.c"] = code.encode()
         files[f"m{n:03}/{mutant.file.partition('include/')[2]}"] = mutant.text.encode()
