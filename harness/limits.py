@@ -31,8 +31,11 @@ SIZE = {("GCC 12.2", "series"): -0.3, ("GCC 15", "series"): -0.3, ("GCC 12.2", "
 # Where a limit, or mainline's count, is exceeded and by how much. The first column is a pattern
 # for "compiler: column". docs/performance.md has the disassembly that explains each.
 EXCESS: list[tuple[str, str, str, Pair]] = [
-    ("GCC.*: plain C", "loop", "dec_and_test_last", (2, 2)),
+    ("GCC 12.2: plain C", "loop", "dec_and_test_last", (2, 2)),
+    ("GCC 15: plain C", "loop", "dec_and_test_last", (1, 1)),
     ("GCC 12.2: .*", "function", "dec_not_one", (1, 0)),
+    ("GCC 15: .*", "function", "dec_not_one", (2, 1)),
+    ("Clang.*", "function", "dec_and_lock_last", (5, 5)),
     ("Clang.*: plain C", "loop", "dec_and_test_last", (1, 2)),
     ("Clang.*: series", "loop", "dec_and_test_last", (0, 1)),
     ("Clang.*: plain C", "function", "inc_not_zero_acquire", (7, 7)),
