@@ -171,7 +171,7 @@ class Objects(unittest.TestCase):
 class Recipe(unittest.TestCase):
     """Run the commands of the kernel's documentation as they stand there."""
 
-    kernel = DEMO
+    kernel, append = DEMO, Guest.append
 
     def follow(self, path, trigger):
         page = (self.kernel.src / "Documentation/core-api/refcount-debugging.rst").read_text()
@@ -179,7 +179,8 @@ class Recipe(unittest.TestCase):
         block = next(block for block in blocks if trigger in block)
         commands = textwrap.dedent(block).replace("\n# ", "\n").removeprefix("# ")
         script = f"recipe() {{\n{commands}}}\nstep recipe recipe"
-        log = boot(self.kernel, path, "recipe", script)
+        log = boot(self.kernel, path, "recipe", script, append=self.append)
+        self.assertNotIn("ptrval", log.step("recipe"))
         pattern = r"(?:op|kind)=(\w+) .*site=(\w+)[.+]"
         # The address may have had an earlier life.
         return re.findall(pattern, "op=set" + log.step("recipe").rpartition("op=set")[2]), log

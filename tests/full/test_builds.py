@@ -71,6 +71,7 @@ class Documentation(unittest.TestCase):
         host.run(tool, "-none", "-Werror", *code, cwd=tree)
 
         pages = [name.removeprefix("Documentation/") for name in touched if name.endswith(".rst")]
+        pages.append("core-api/refcount-vs-atomic.rst")
         with host.scratch(SETTINGS.cache, "sphinx") as out:
             # Building these alone leaves links to and from the other pages unresolved.
             options = ("-D", f"include_patterns={','.join(pages)}", "-D", f"root_doc={PAGE[14:-4]}")

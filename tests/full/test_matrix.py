@@ -21,7 +21,8 @@ class RecipeWithOptionOff(test_reports.Recipe):
 
 
 class RecipeOnX86(test_reports.Recipe):
-    kernel = X86
+    # This machine has no entropy, so its hashed addresses are all alike.
+    kernel, append = X86, f"{Guest.append} no_hash_pointers"
 
 
 class Matrix(unittest.TestCase):
