@@ -53,7 +53,7 @@ class Kernel:
 
     @property
     def arch(self) -> str:
-        return "x86_64" if self.compiler == X86_GCC else "arm64"
+        return self.compiler.arch
 
     @property
     def cross(self) -> str:

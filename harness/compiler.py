@@ -17,6 +17,7 @@ CROSS = "aarch64-linux-gnu-"
 class Compiler:
     llvm: str = ""
     cross: str = CROSS
+    arch: str = "arm64"
 
     def llvm_tool(self, name: str) -> str:
         if self.llvm.endswith("/"):
@@ -42,7 +43,7 @@ class Compiler:
 
 
 GCC = Compiler()
-X86_GCC = Compiler(cross="x86_64-linux-gnu-")
+X86_GCC = Compiler(cross="x86_64-linux-gnu-", arch="x86_64")
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from .host import Error
 
 MOST_BYTES = 16 << 20
 LINE = r"(?:(CONFIG_\w+)=(.*?)|# (CONFIG_\w+) is not set)\s*$"
+MEANT = r"\s*(CONFIG_|#\s*CONFIG_\w+\s+is\s+not\s+set)"
 # A defconfig has no header, but often an option that only another architecture has.
 FOREIGN = {
     "x86": r"X86\w*|IA32_EMULATION|HYPERVISOR_GUEST|MICROCODE\w*",
@@ -63,6 +64,7 @@ def read_users(path: Path) -> dict[str, str]:
         if not header and (sign := re.search(rf"(?m)^CONFIG_({names})=", text)):
             raise Error(f"CONFIG={path} is for {arch}, not arm64: it sets CONFIG_{sign[1]}")
     for number, line in enumerate(text.splitlines(), 1):
-        if re.match(r"\s*CONFIG_", line) and not re.match(LINE, line):
-            raise Error(f"CONFIG={path}, line {number}: write CONFIG_NAME=value, not '{line}'")
+        if re.match(MEANT, line) and not re.match(LINE, line):
+            forms = "'CONFIG_NAME=value' or '# CONFIG_NAME is not set'"
+            raise Error(f"CONFIG={path}, line {number}: write {forms}, not {line!r}")
     return found

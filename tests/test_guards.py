@@ -229,6 +229,11 @@ class Variables(Sandboxed):
             with self.assertRaisesRegex(Error, cause):
                 compiler.check(compiler.Compiler(cross=f"{self.tmp}/{prefix}"))
 
+    def test_the_compiler_of_the_x86_tests_is_refused_too(self):
+        given = settings.read({"CROSS_COMPILE": compiler.X86_GCC.cross, "GIVEN": "CROSS_COMPILE"})
+        with self.assertRaisesRegex(Error, "does not compile for arm64|there is no"):
+            compiler.check(given.compiler)
+
     def test_an_old_qemu_is_refused(self):
         self.script("qemu-system-aarch64", "cortex-a57")
         with mock.patch.dict(os.environ, PATH=f"{self.tmp}:{os.environ['PATH']}"):
@@ -259,8 +264,9 @@ class Builds(Sandboxed):
             b"hello\n": "no kernel configuration",
             b"CONFIG_SMP=y\nCONFIG_X86_MSR=y\n": "is for x86, not arm64: it sets CONFIG_X86_MSR",
             b"CONFIG_SMP=y\nCONFIG_VFP=y\n": "is for 32-bit Arm",
-            b"CONFIG_SMP=y\nCONFIG_NUMA = y\n": "line 2: write CONFIG_NAME=value",
-            b"CONFIG_SMP=y\n CONFIG_NUMA=y\n": "line 2: write CONFIG_NAME=value",
+            b"CONFIG_SMP=y\nCONFIG_NUMA = y\n": "line 2: write 'CONFIG_NAME=value'",
+            b"CONFIG_SMP=y\n CONFIG_NUMA=y\n": "line 2: write 'CONFIG_NAME=value'",
+            "CONFIG_SMP=y\n# CONFIG_NUMA is\xa0not set\n".encode(): r"line 2: .*is\\xa0not",
             gzip.compress(text.encode() + b"#" * (16 << 20)): "has over 16 MB",
         }.items():
             path.write_bytes(data)
