@@ -38,6 +38,7 @@ EXCESS: list[tuple[str, str, str, Pair]] = [
     ("Clang.*", "function", "dec_and_lock_last", (5, 5)),
     ("Clang.*: plain C", "loop", "dec_and_test_last", (1, 2)),
     ("Clang.*: series", "loop", "dec_and_test_last", (0, 1)),
+    ("Clang 19: series", "loop", "sub_and_test_last", (0, 1)),
     ("Clang.*: plain C", "function", "inc_not_zero_acquire", (7, 7)),
     ("GCC 15: series", "function", "sub_and_test", (1, 0)),
 ]

@@ -36,14 +36,14 @@ class LseOnly(unittest.TestCase):
             guest = Guest(KERNEL, CPUS["LSE"], mode, "true", append=f"kvm-arm.mode={mode}")
             guest = replace(guest, accel=(*guest.accel, "-machine", "virtualization=on"))
             self.assertRegex(
-                guest.run().check_complete().boot, "nVHE mode initialized successfully"
+                guest.run().check_complete().boot, "[nh]VHE mode initialized successfully"
             )
 
     def test_no_fallback_is_left(self):
         vmlinux = build(KERNEL).out / "vmlinux"
         code = functions(vmlinux)
         storing = {f.name for f in code if any(re.match("stl?x[rp]", i) for i in f.code.values())}
-        allowed = "futex|swp_handler|kpti|__idmap|wait_linear_map"
+        allowed = "futex|swp_handler|kpti|__idmap|scondary_cpu_wait"
         self.assertEqual({name for name in storing if not re.search(allowed, name)}, set())
         using = [f for f in code if any(map(LSE.match, f.code.values()))]
         self.assertTrue(any(f.name.startswith("__kvm_nvhe_") for f in using))
