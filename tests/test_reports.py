@@ -74,7 +74,7 @@ class Reports(unittest.TestCase):
     def test_a_count_that_is_idle_at_0_recovers(self):
         for fast in (True, False):
             log = commit(["idle"], probe(DEMO, fast))
-            self.assertIn("idle 100 times", log.step("idle"))
+            self.assertIn("probe: 100 naps", log.step("idle"))
             self.assertEqual(judge.warnings_in(log.step("idle")), [judge.UNDERFLOW] * 2)
             self.assertEqual(len(set(judge.WARNING.findall(log.step("idle")))), 2)
             self.assertEqual(log.step("trace").count("old=0 old_known=1"), 2)

@@ -192,7 +192,7 @@ static noinline void idle(void)
 			refcount_set(&counter, 1);
 		naps += !refcount_dec_not_one(&counter) && refcount_dec_and_test(&counter);
 	}
-	pr_info("probe: idle %d times\n", naps);
+	pr_info("probe: %d naps\n", naps);
 	probe_dec_and_test(&unrelated, 0);
 }
 
@@ -262,18 +262,18 @@ static void nonsense(void)
 	asm volatile("brk #0x3c20");
 }
 
-#define BUG_NAMED(function)	{ #function, function }
+#define NAMED(function)	{ #function, function }
 
 static const struct {
 	const char *name;
 	void (*commit)(void);
 } bugs[] = {
-	BUG_NAMED(frameless), BUG_NAMED(between_calls), BUG_NAMED(before_call),
-	BUG_NAMED(recursion), BUG_NAMED(after_recursion),
-	BUG_NAMED(freed_slab), BUG_NAMED(reused_slab), BUG_NAMED(freed_page),
-	BUG_NAMED(freed_kfence), BUG_NAMED(on_stack), BUG_NAMED(in_vmalloc), BUG_NAMED(freed),
-	BUG_NAMED(idle), BUG_NAMED(helpers), BUG_NAMED(generic),
-	BUG_NAMED(old_call), BUG_NAMED(old_trap), BUG_NAMED(nonsense),
+	NAMED(frameless), NAMED(between_calls), NAMED(before_call),
+	NAMED(recursion), NAMED(after_recursion),
+	NAMED(freed_slab), NAMED(reused_slab), NAMED(freed_page),
+	NAMED(freed_kfence), NAMED(on_stack), NAMED(in_vmalloc), NAMED(freed),
+	NAMED(idle), NAMED(helpers), NAMED(generic),
+	NAMED(old_call), NAMED(old_trap), NAMED(nonsense),
 };
 
 static char *bug = "";
