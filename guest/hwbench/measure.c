@@ -7,6 +7,7 @@
 #include <math.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "hwbench.h"
@@ -141,12 +142,23 @@ void measure(struct row *row, double seconds)
 	int nr = row->nr_candidates, rounds = calibrate(row, seconds * 1e9 / row->repeats / nr);
 	bool contended_lockref = row->nr_cpus > 1 && strstr(row->name, "lockref");
 
-	/* Repeat -1 warms up. Each starts with another candidate, so none is always first. */
+	/* Repeat -1 warms up. The order is shuffled, so that none always follows its twin. */
 	for (int repeat = -1; repeat < row->repeats; repeat++) {
-		for (int n = 0; n < nr; n++) {
-			struct candidate *c = &row->candidates[(n + repeat + 1) % nr];
-			struct sample sample = take_sample(row, c, rounds);
+		int order[ARRAY_SIZE(row->candidates)] = {};
 
+		for (int n = 0; n < nr; n++) {
+			int k = rand() % (n + 1);
+
+			order[n] = order[k];
+			order[k] = n;
+		}
+		for (int n = 0; n < nr; n++) {
+			struct candidate *c = &row->candidates[order[n]];
+			struct sample sample;
+
+			/* One round loads the caches with this candidate's code. */
+			take_sample(row, c, 1);
+			sample = take_sample(row, c, rounds);
 			if (repeat >= 0) {
 				c->ns[repeat] = sample.ns;
 				c->cycles[repeat] = sample.cycles;
