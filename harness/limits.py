@@ -33,9 +33,6 @@ SIZE = {("GCC 12.2", "series"): -0.3, ("GCC 15", "series"): -0.3, ("GCC 12.2", "
 EXCESS: list[tuple[str, str, str, Pair]] = [
     ("GCC 12.2: plain C", "loop", "dec_and_test_last", (2, 2)),
     ("GCC 15: plain C", "loop", "dec_and_test_last", (1, 1)),
-    ("GCC 12.2: .*", "function", "dec_not_one", (1, 0)),
-    ("GCC 15: .*", "function", "dec_not_one", (2, 1)),
-    ("Clang.*", "function", "dec_and_lock_last", (5, 5)),
     ("Clang.*: plain C", "loop", "dec_and_test_last", (1, 2)),
     ("Clang.*: series", "loop", "dec_and_test_last", (0, 1)),
     ("Clang 19: series", "loop", "sub_and_test_last", (0, 1)),

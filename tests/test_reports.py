@@ -30,6 +30,15 @@ def commit(bugs, module, path="LSE", append="", kernel=DEMO):
     return boot(kernel, path, "bugs", script, module, append=f"{Guest.append} {append}")
 
 
+def check_helpers(case, kernel):
+    """The functions in lib/refcount.c find their caller by counting frames."""
+    script = f"{PRELUDE}insmod probe.ko bug=helpers; step trace cat {TRACING}/trace"
+    trace = boot(kernel, "LSE", "helpers", script, probe(kernel)).step("trace")
+    events = re.findall(r"kind=sub_uaf site=(\w+)\+.* old=(\S+) old_known=1", trace)
+    unlocked = [("helpers", str(-n)) for n in range(1, 5)]
+    case.assertEqual(events, [*unlocked, ("put_and_wait_for_mutex", "0")])
+
+
 class Reports(unittest.TestCase):
     @on_both_paths
     def test_reports_from_a_module_that_is_not_gpl(self, path):
@@ -80,10 +89,7 @@ class Reports(unittest.TestCase):
             self.assertEqual(log.step("trace").count("old=0 old_known=1"), 2)
 
     def test_an_out_of_line_put_names_its_caller(self):
-        script = f"{PRELUDE}insmod probe.ko bug=helpers; step trace cat {TRACING}/trace"
-        trace = boot(DEMO, "LSE", "helpers", script, probe(DEMO)).step("trace")
-        events = re.findall(r"kind=sub_uaf site=(\w+)\+.* old=(\S+) old_known=1", trace)
-        self.assertEqual(events, [("helpers", str(-n)) for n in range(1, 5)])
+        check_helpers(self, DEMO)
 
     def test_modules_that_were_built_earlier(self):
         log = commit(["old_call", "old_trap"], probe(DEMO))

@@ -105,6 +105,7 @@ static const struct op singles[] = {
 #endif
 #ifdef MODULE
 	{ "kernel", "dec_not_one", LIVE, LIVE - 1, dec_not_one },
+	{ "kernel", "dec_not_one_last", 1, 1, dec_not_one },
 	{ "kernel", "dec_and_lock", LIVE, LIVE - 1, dec_and_lock },
 	{ "kernel", "dec_and_lock_last", 1, 0, dec_and_lock },
 #endif

@@ -2,10 +2,12 @@
 /*
  * Commit the bug that the parameter names, on load.
  */
+#include <linux/completion.h>
 #include <linux/delay.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
+#include <linux/workqueue.h>
 
 #include "operations.h"
 
@@ -196,10 +198,33 @@ static noinline void idle(void)
 	probe_dec_and_test(&unrelated, 0);
 }
 
+static DEFINE_MUTEX(mutex);
+static DECLARE_COMPLETION(put_done);
+
+static void put_and_wait_for_mutex(struct work_struct *work)
+{
+	if (refcount_dec_and_mutex_lock(&counter, &mutex))
+		mutex_unlock(&mutex);
+	complete(&put_done);
+}
+
+/* The last reference goes while its holder waits for the lock. */
+static void overtaken(void)
+{
+	static DECLARE_WORK(work, put_and_wait_for_mutex);
+
+	refcount_set(&counter, 1);
+	mutex_lock(&mutex);
+	schedule_work(&work);
+	msleep(500);
+	refcount_set(&counter, 0);
+	mutex_unlock(&mutex);
+	wait_for_completion(&put_done);
+}
+
 static noinline void helpers(void)
 {
 	static DEFINE_SPINLOCK(lock);
-	static DEFINE_MUTEX(mutex);
 	unsigned long flags;
 
 	refcount_set(&counter, -1);
@@ -213,6 +238,7 @@ static noinline void helpers(void)
 	refcount_set(&counter, -4);
 	if (refcount_dec_and_mutex_lock(&counter, &mutex))
 		mutex_unlock(&mutex);
+	overtaken();
 }
 
 static void show(const char *name, operation *run, int start)

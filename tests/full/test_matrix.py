@@ -6,13 +6,25 @@ import unittest
 from dataclasses import replace
 
 from harness import host, judge, kernels
-from harness.build import build, module_sources, modules
+from harness.build import build, guest_module, module_sources, modules
 from harness.guest import Guest, program
 from harness.settings import CPUS
 
 from .. import test_reports
-from ..support import DEMO, SUITES, boot, check_ktap, check_suites, on_base, probe, suites_guest
-from ..test_reports import PAUTH
+from ..support import (
+    DEMO,
+    SPLAT,
+    SUITES,
+    boot,
+    check_ktap,
+    check_suites,
+    frames,
+    on_base,
+    on_both_paths,
+    probe,
+    suites_guest,
+)
+from ..test_reports import PAUTH, check_helpers
 from .support import CLANG_19, CLANG_22, GCC, OFF, X86, gcc_15, variant
 
 
@@ -30,6 +42,7 @@ class Matrix(unittest.TestCase):
         logs = [suites_guest(kernel, cpu, append=append).run() for cpu in cpus.values()]
         for path, log in zip(cpus, logs, strict=True):
             check_suites(self, kernel, log, path)
+        check_helpers(self, kernel)
         return logs
 
     def test_option_off(self):
@@ -44,10 +57,10 @@ class Matrix(unittest.TestCase):
             self.assertRegex(log.step("get"), r"BUG: KASAN: slab-use-after-free in probe_inc")
             self.assertEqual(judge.warnings_in(log.text), [])
 
-    def test_kcsan_and_64k_pages(self):
-        kernel = variant("kcsan+64k")
+    def test_clang_22_with_kcsan_and_64k_pages(self):
+        kernel = variant("kcsan+64k", CLANG_22)
         for log in self.suites(kernel):
-            self.assertIn("kcsan: enabled early", log.boot)
+            self.assertRegex(log.boot, r"(?s)clang version 22\..*kcsan: enabled early")
         # Only the weak memory model sees barriers: a release, and the last put's acquire.
         weak = "KCFLAGS=-DCONFIG_KCSAN_WEAK_MEMORY=1"
         module = modules(build(kernel), "weak", module_sources("probe"), weak)[0]
@@ -95,6 +108,17 @@ class Matrix(unittest.TestCase):
         for log in self.suites(DEMO, append="irqchip.gicv3_pseudo_nmi=1"):
             self.assertIn("Pseudo-NMIs enabled", log.boot)
 
+    @on_both_paths
+    def test_a_trap_in_a_pseudo_nmi(self, path):
+        module = guest_module(build(DEMO), "nmi")
+        append = f"{Guest.append} irqchip.gicv3_pseudo_nmi=1 slab_debug=U"
+        report = boot(DEMO, path, "nmi", "step nmi insmod nmi.ko", module, append=append).step("nmi")
+        self.assertIn(f"nmi: trapped 1, count {judge.SATURATED}", report)
+        self.assertEqual(judge.warnings_in(report), [judge.FROM_ZERO])
+        self.assertEqual(len(SPLAT.findall(report)), 1)
+        self.assertRegex(" ".join(frames(report)), "^get_in_nmi .*el1h_64_irq spin_with_irqs_off")
+        self.assertRegex(report, r"(?s)is in slab nmi_bait .*Free path:.* nmi_init\+")
+
     def test_panic_on_warn(self):
         for cpu in CPUS.values():
             # The suites' warnings are suppressed, so it is LKDTM's first that panics.
@@ -109,10 +133,11 @@ class Matrix(unittest.TestCase):
         for log in self.suites(variant("no-bug", CLANG_19)):
             self.assertIn("clang version 19.", log.boot)
 
-    def test_clang_22_with_lto_cfi_bti_and_scs(self):
-        logs = self.suites(variant("clang-hardened", CLANG_22), cpus={**CPUS, "LSE": PAUTH})
+    def test_clang_19_with_lto_cfi_bti_and_scs(self):
+        """Kconfig refuses BTI with Clang 21 and later."""
+        logs = self.suites(variant("clang-hardened", CLANG_19), cpus={**CPUS, "LSE": PAUTH})
         self.assertIn("detected: Branch Target Identification", logs[0].boot)
-        self.assertIn("clang version 22.", logs[0].boot)
+        self.assertIn("clang version 19.", logs[0].boot)
 
     def test_pointer_authentication(self):
         script = "step keys /neighbours pac; step report insmod probe.ko bug=frameless; fire_all"
