@@ -12,7 +12,7 @@ from .host import Error
 
 MOST_BYTES = 16 << 20
 LINE = r"(?:(CONFIG_\w+)=(.*?)|# (CONFIG_\w+) is not set)\s*$"
-MEANT = r"\s*(CONFIG_|#\s*CONFIG_\w+\s+is\s+not\s+set)"
+MEANT = r"[^#]*(CONFIG_|#\s*CONFIG_\w+\s+is\s+not\s+set)"
 # A defconfig has no header, but often an option that only another architecture has.
 FOREIGN = {
     "x86": r"X86\w*|IA32_EMULATION|HYPERVISOR_GUEST|MICROCODE\w*",

@@ -102,6 +102,8 @@ def sections(results: Results) -> dict[str, str]:
         name = title(results, compiler)
         parts[f"{name}: one operation in a function"] = grid("operation", counts["function"])
         parts[f"{name}: inlined in a loop"] = grid("operation", counts["loop"] | counts["pair"])
+        if "caller" in counts:
+            parts[f"{name}: the kernel's own puts"] = grid("function", counts["caller"])
         parts[f"{name}: system calls"] = syscalls(counts["syscall"])
         windows = results.get("windows", {first: {"inc from 0": results["window"]}})
         if compiler in windows:

@@ -266,6 +266,8 @@ class Builds(Sandboxed):
             b"CONFIG_SMP=y\nCONFIG_VFP=y\n": "is for 32-bit Arm",
             b"CONFIG_SMP=y\nCONFIG_NUMA = y\n": "line 2: write 'CONFIG_NAME=value'",
             b"CONFIG_SMP=y\n CONFIG_NUMA=y\n": "line 2: write 'CONFIG_NAME=value'",
+            b"CONFIG_SMP=y\n+CONFIG_NUMA=y\n": "line 2: write 'CONFIG_NAME=value'",
+            b"CONFIG_SMP=y\n\x1b[1m# CONFIG_NUMA is not set\x1b[0m\n": "line 2: write",
             "CONFIG_SMP=y\n# CONFIG_NUMA is\xa0not set\n".encode(): r"line 2: .*is\\xa0not",
             gzip.compress(text.encode() + b"#" * (16 << 20)): "has over 16 MB",
         }.items():

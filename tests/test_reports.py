@@ -34,7 +34,7 @@ def check_helpers(case, kernel):
     """The functions in lib/refcount.c find their caller by counting frames."""
     script = f"{PRELUDE}insmod probe.ko bug=helpers; step trace cat {TRACING}/trace"
     trace = boot(kernel, "LSE", "helpers", script, probe(kernel)).step("trace")
-    events = re.findall(r"kind=sub_uaf site=(\w+)\+.* old=(\S+) old_known=1", trace)
+    events = re.findall(r"kind=sub_uaf site=(\w+)[.+].* old=(\S+) old_known=1", trace)
     unlocked = [("helpers", str(-n)) for n in range(1, 5)]
     case.assertEqual(events, [*unlocked, ("put_and_wait_for_mutex", "0")])
 

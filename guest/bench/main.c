@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Time each operation of ops.c when loaded, and print
+ * Time each operation of ops.c and callers.c when loaded, and print
  *
  *	bench: <implementation> <operation> <shape> <rounds> <ns>
  *
@@ -24,6 +24,7 @@ module_param(fail, bool, 0);
 MODULE_PARM_DESC(fail, "Time a failed check too. This warns, once.");
 
 static struct object object;
+static const struct ops *ops = &bench_ops;
 
 static u64 nanoseconds(void)
 {
@@ -42,7 +43,7 @@ static s64 time(const struct op *op, bool inlined)
 {
 	u64 ns;
 
-	bench_ops.reset(&object, op->start);
+	ops->reset(&object, op->start);
 	preempt_disable();
 	if (!contended)
 		local_irq_disable();
@@ -52,7 +53,7 @@ static s64 time(const struct op *op, bool inlined)
 	else if (inlined)
 		loop((void *)op);
 	else
-		bench_ops.call(&object, op, rounds);
+		ops->call(&object, op, rounds);
 	ns = nanoseconds() - ns;
 	if (!contended)
 		local_irq_enable();
@@ -67,7 +68,7 @@ static int measure(const struct op *op, const struct op *empty, const char *shap
 
 	pr_info("bench: %s %s %s %d %lld\n", op->implementation, op->name, shape, rounds,
 		ns - overhead);
-	return bench_ops.count(&object, op) == op->end ? 0 : -EIO;
+	return ops->count(&object, op) == op->end ? 0 : -EIO;
 }
 
 static int __init bench_init(void)
@@ -90,9 +91,15 @@ static int __init bench_init(void)
 			struct op bad = { "kernel", "failed_inc", -5, REFCOUNT_SATURATED };
 
 			bad.function = op->function;
-			bench_ops.call(&object, &bad, 1);
+			ops->call(&object, &bad, 1);
 			err |= measure(&bad, singles, "function", false);
 		}
+	}
+
+	if (IS_ENABLED(CONFIG_NET) && !contended) {
+		ops = &caller_ops;
+		for (op = ops->singles + 1; op->name; op++)
+			err |= measure(op, ops->singles, "caller", false);
 	}
 	return err;
 }

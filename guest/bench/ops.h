@@ -28,5 +28,6 @@ struct ops {
 };
 
 extern const struct ops bench_ops;
+extern const struct ops caller_ops;	/* in a kernel with networking */
 
 #endif

@@ -274,6 +274,7 @@ static void old_call(void)
 		refcount_warn_saturate(&counter, kind);
 }
 
+#ifdef CONFIG_ARM64
 static void old_trap(void)
 {
 	register refcount_t *r asm("x0") = &counter;
@@ -287,6 +288,7 @@ static void nonsense(void)
 {
 	asm volatile("brk #0x3c20");
 }
+#endif
 
 #define NAMED(function)	{ #function, function }
 
@@ -299,7 +301,10 @@ static const struct {
 	NAMED(freed_slab), NAMED(reused_slab), NAMED(freed_page),
 	NAMED(freed_kfence), NAMED(on_stack), NAMED(in_vmalloc), NAMED(freed),
 	NAMED(idle), NAMED(helpers), NAMED(generic),
-	NAMED(old_call), NAMED(old_trap), NAMED(nonsense),
+	NAMED(old_call),
+#ifdef CONFIG_ARM64
+	NAMED(old_trap), NAMED(nonsense),
+#endif
 };
 
 static char *bug = "";

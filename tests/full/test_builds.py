@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness import bench, host, kernels, limits, report, source, window
 from harness.build import Kernel
+from harness.postings import POSTINGS, posting_of
 from harness.settings import CPUS
 
 from ..support import SETTINGS
@@ -60,6 +61,34 @@ class EachPatch(unittest.TestCase):
                 names = re.findall(r"(?m) (\w) (\w*(?:refcount|lockref)\w*)$", listing)
                 defined = {name for kind, name in names if kind != "U"}
                 self.assertEqual({name for _, name in names} - defined, set())
+
+
+class EachPosting(unittest.TestCase):
+    # A symbol that only a kernel with the posting, and its option if any, has.
+    PROOF = {
+        "lkdtm": "lkdtm_REFCOUNT_EXTRA_PUT",
+        "lockref": "lockref_retries",
+        "generic": "refcount_saturate_from",
+        "arm64": "refcount_brk_handler",
+        "lse-only": "__no_lse_support",
+    }
+
+    def test_links_with_only_what_it_needs(self):
+        """The first two change no common header, so they share most of a build."""
+        self.assertEqual(set(self.PROOF), set(POSTINGS))
+        kernel = Kernel(SETTINGS, "each-posting", ("postings", "fast", "lse-only"))
+        kernel.configure()
+        wanted = (kernel.out / ".config").read_text()
+        (kernel.out / "configured").unlink()
+        everything = source.patches(SETTINGS.patch_dir)
+        for name, symbol in self.PROOF.items():
+            with self.subTest(name):
+                part = [p for p in everything if posting_of(p) in (name, *POSTINGS[name].needs)]
+                tree = source.checkout(SETTINGS, "each-patch", source.apply(SETTINGS, part))
+                (kernel.out / ".config").write_text(wanted)
+                kernel.make("olddefconfig", src=tree)
+                kernel.make("KCFLAGS=-Werror", "vmlinux", src=tree)
+                self.assertRegex((kernel.out / "System.map").read_text(), rf" {symbol}\n")
 
 
 class Documentation(unittest.TestCase):

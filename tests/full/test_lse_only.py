@@ -8,28 +8,57 @@ import unittest
 from dataclasses import replace
 from pathlib import Path
 
-from harness import host, kernels
-from harness.build import build
+from harness import host, judge, kernels
+from harness.build import Kernel, build
 from harness.debugger import PC, debug
 from harness.disassembly import TOOLS, functions, symbols
 from harness.guest import Guest
 from harness.settings import CPUS
 
-from ..support import DEMO, SETTINGS, boot, check_suites, probe, suites_guest
+from ..support import DEMO, SETTINGS, boot, check_suites, on_base, probe, suites_guest
 from .support import CLANG_22
 
 # make bench builds and boots one with GCC.
 KERNEL = kernels.demo(replace(SETTINGS, lse_only=True, compiler=CLANG_22))
+ONLY = ("lse-only", "atomic64")
 FIRMWARE = Path("/usr/share/qemu-efi-aarch64/QEMU_EFI.fd")
 LSE = re.compile(r"(cas|swp|(ld|st)(add|clr|eor|set|[su]max|[su]min))\w* ")
 MRS_ISAR0_X3 = 0xD5380603 - (1 << 32)
 
 
+def loads_with_and_without_the_trap(case, kernel):
+    """Whichever way a kernel is built, a module can bring the other refcount_t operations."""
+    for fast in (False, True):
+        module = probe(kernel, fast)
+        code = [insn for f in functions(module) for insn in f.code.values()]
+        case.assertTrue(any(map(LSE.match, code)))
+        case.assertEqual([insn for insn in code if re.match("lda?x[rp]", insn)], [])
+        log = boot(kernel, "LSE", "either", "step bug insmod probe.ko bug=frameless", module)
+        case.assertIn(f"after inc from 0: {judge.SATURATED}", log.step("bug"))
+        case.assertEqual("pc : probe_inc+" in log.step("bug"), fast)
+
+
 class LseOnly(unittest.TestCase):
-    def test_suites_and_the_atomic64_selftest(self):
-        log = suites_guest(KERNEL, CPUS["LSE"]).run()
-        check_suites(self, KERNEL, log, "LSE")
+    def suites(self, kernel):
+        log = suites_guest(kernel, CPUS["LSE"]).run()
+        check_suites(self, kernel, log, "LSE")
         self.assertIn("atomic64_test: passed", log.boot)
+        self.assertIn(f"Linux version {kernel.settings.base}.", log.boot)
+        loads_with_and_without_the_trap(self, kernel)
+
+        code = functions(kernel.out / "vmlinux")
+        storing = {f.name for f in code if any(re.match("stl?x[rp]", i) for i in f.code.values())}
+        allowed = "futex|swp_handler|kpti|__idmap|scondary_cpu_wait"
+        self.assertEqual({name for name in storing if not re.search(allowed, name)}, set())
+
+    def test_suites_atomic64_and_no_fallback(self):
+        self.suites(KERNEL)
+
+    def test_on_6_18(self):
+        self.suites(Kernel(on_base("6.18"), "lse-only", (*kernels.TESTED, *ONLY)))
+
+    def test_on_6_12_without_the_trap(self):
+        self.suites(Kernel(on_base("6.12"), "lse-only", (*kernels.SMALL, "suites", *ONLY)))
 
     def test_hyp_starts(self):
         for mode in ("nvhe", "protected"):
@@ -39,12 +68,9 @@ class LseOnly(unittest.TestCase):
                 guest.run().check_complete().boot, "[nh]VHE mode initialized successfully"
             )
 
-    def test_no_fallback_is_left(self):
+    def test_hyp_uses_lse_and_nothing_does_before_the_mmu(self):
         vmlinux = build(KERNEL).out / "vmlinux"
         code = functions(vmlinux)
-        storing = {f.name for f in code if any(re.match("stl?x[rp]", i) for i in f.code.values())}
-        allowed = "futex|swp_handler|kpti|__idmap|scondary_cpu_wait"
-        self.assertEqual({name for name in storing if not re.search(allowed, name)}, set())
         using = [f for f in code if any(map(LSE.match, f.code.values()))]
         self.assertTrue(any(f.name.startswith("__kvm_nvhe_") for f in using))
 

@@ -6,7 +6,7 @@ import unittest
 from dataclasses import replace
 
 from harness import host, judge, kernels
-from harness.build import build, guest_module, module_sources, modules
+from harness.build import Kernel, build, guest_module, module_sources, modules
 from harness.guest import Guest, program
 from harness.settings import CPUS
 
@@ -86,8 +86,7 @@ class Matrix(unittest.TestCase):
         self.assertRegex(report.step("bug"), r"Call trace:\n probe_inc\+.*\n frameless\+")
 
     def without_lse(self, base):
-        demo = kernels.demo(on_base(base))
-        kernel = replace(demo, name="no-lse", fragments=(*demo.fragments, "matrix/no-lse"))
+        kernel = Kernel(on_base(base), "no-lse", (*kernels.TESTED, "matrix/no-lse"))
         self.suites(kernel)
         code = host.run("aarch64-linux-gnu-objdump", "-d", probe(kernel))
         self.assertEqual(("ldxr" in code, "ldadd" in code), (True, False))
@@ -112,7 +111,9 @@ class Matrix(unittest.TestCase):
     def test_a_trap_in_a_pseudo_nmi(self, path):
         module = guest_module(build(DEMO), "nmi")
         append = f"{Guest.append} irqchip.gicv3_pseudo_nmi=1 slab_debug=U"
-        report = boot(DEMO, path, "nmi", "step nmi insmod nmi.ko", module, append=append).step("nmi")
+        report = boot(DEMO, path, "nmi", "step nmi insmod nmi.ko", module, append=append).step(
+            "nmi"
+        )
         self.assertIn(f"nmi: trapped 1, count {judge.SATURATED}", report)
         self.assertEqual(judge.warnings_in(report), [judge.FROM_ZERO])
         self.assertEqual(len(SPLAT.findall(report)), 1)
@@ -154,5 +155,6 @@ class Matrix(unittest.TestCase):
         guest = suites_guest(X86, "Nehalem", script, "pti=on", program(X86, "neighbours"))
         log = guest.run()
         check_suites(self, X86, log, "LL/SC")
+        check_helpers(self, X86)
         self.assertIn("page tables isolation: enabled", log.boot)
         self.assertEqual(log.step("msr").strip(), log.step("symbol").split()[0])
