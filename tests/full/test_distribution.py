@@ -3,9 +3,11 @@
 
 import os
 import re
+import shutil
 import sys
 import textwrap
 import unittest
+from pathlib import Path
 from unittest import mock
 
 from harness import download, host, kernels, source
@@ -15,7 +17,7 @@ from harness.disassembly import TRAP, functions
 from harness.host import ROOT
 
 from ..support import SETTINGS, on_base
-from .support import CLANG_22
+from .support import CLANG_19
 
 # Beside the files that the series touches: they export functions on counted objects.
 EXPORTERS = ("kernel/fork.o", "kernel/cred.o", "lib/kobject.o", "fs/dcache.o", "net/core/sock.o")
@@ -97,9 +99,12 @@ def rust_tools():
 class Rust(unittest.TestCase):
     def test_rust_builds_and_its_helpers_trap(self):
         """As in Debian, GCC compiles the C while bindgen parses the headers with Clang."""
-        host.need(CLANG_22.cc)
+        host.need(CLANG_19.cc)
         kernel = Kernel(SETTINGS, "rust", (*kernels.SMALL, "fast", "matrix/rust"))
-        with mock.patch.dict(os.environ, PATH=f"{rust_tools()}:{os.environ['PATH']}"):
+        # This bindgen takes structures for opaque with Clang 22, in mainline too.
+        library = Path(shutil.which(CLANG_19.cc)).resolve().parents[1] / "lib"
+        path = f"{rust_tools()}:{os.environ['PATH']}"
+        with mock.patch.dict(os.environ, PATH=path, LIBCLANG_PATH=str(library)):
             kernel.configure()
             self.assertNotRegex(kernel.make("rust/"), r"(?im)^(\S+: )?warning")
         self.assertTrue((kernel.out / "rust/kernel.o").exists())
