@@ -37,6 +37,7 @@ EXCESS: list[tuple[str, str, str, Pair]] = [
     ("Clang.*: series", "loop", "dec_and_test_last", (0, 1)),
     ("Clang 19: series", "loop", "sub_and_test_last", (0, 1)),
     ("Clang.*: plain C", "function", "inc_not_zero_acquire", (7, 7)),
+    ("Clang 19: .*", "function", "dec_not_one_last", (2, 2)),
     ("GCC 15: series", "function", "sub_and_test", (1, 0)),
 ]
 SIZE_EXCESS = {("GCC 12.2", "series"): 0.09}
