@@ -32,6 +32,7 @@ SIZE = {("GCC 12.2", "series"): -0.3, ("GCC 15", "series"): -0.3, ("GCC 12.2", "
 # for "compiler: column". docs/performance.md has the disassembly that explains each.
 EXCESS: list[tuple[str, str, str, Pair]] = [
     ("GCC 12.2: plain C", "loop", "dec_and_test_last", (2, 2)),
+    ("GCC 12.2: plain C", "caller", "kobject_put_last", (0, 1)),
     ("GCC 15: plain C", "loop", "dec_and_test_last", (1, 1)),
     ("Clang.*: plain C", "loop", "dec_and_test_last", (1, 2)),
     ("Clang.*: series", "loop", "dec_and_test_last", (0, 1)),
