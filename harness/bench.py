@@ -173,6 +173,11 @@ def measure(settings: Settings, toolchains: dict[str, Compiler]) -> dict[str, An
     }
 
 
+def config_size(config: Path, stock: Kernel, patched: Kernel) -> dict[str, Any]:
+    column = "LSE only" if "lse-only" in patched.fragments else "series"
+    return {"config": config.name, "column": column, **size.totals(stock, patched)}
+
+
 def toolchains(settings: Settings) -> dict[str, Compiler]:
     found = {w: compiler.named(w, settings.compiler, settings.cache) for w in settings.compilers}
     for tools in found.values():
@@ -192,7 +197,7 @@ def main(settings: Settings) -> None:
     results = measure(settings, chosen)
     results["second_frees"] = window.second_frees(kernels.bench(settings, first, "series"))
     if settings.config:
-        results["config_size"] = {"config": settings.config.name, **size.totals(*own)}
+        results["config_size"] = config_size(settings.config, *own)
     if settings.long:
         gccs = {name: tools for name, tools in chosen.items() if tools == first or not tools.llvm}
         results["lkdtm_timings"] = {name: lkdtm_timing(settings, t) for name, t in gccs.items()}

@@ -52,7 +52,7 @@ def size_table(size: Results) -> str:
         name: (n, size["sections"]["series"][name]) for name, n in size["sections"]["stock"].items()
     }
     rows = [(name, a, b, f"{b - a:+}", f"{percent(a, b):+.3f}%") for name, (a, b) in pairs.items()]
-    return table(("bytes", "mainline", "series", "change", "relative"), rows)
+    return table(("bytes", "mainline", size.get("column", "series"), "change", "relative"), rows)
 
 
 def size_overview(results: Results) -> str:

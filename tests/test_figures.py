@@ -4,9 +4,14 @@
 import copy
 import json
 import unittest
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
-from harness import limits, report
+from harness import bench, kernels, limits, report, size
 from harness.host import ROOT
+
+from .support import SETTINGS
 
 RESULTS = json.loads((ROOT / "docs/bench.json").read_text())
 HEADLINE = "gcc-15"
@@ -35,6 +40,15 @@ class Figures(unittest.TestCase):
             cell[keys[-1]] += 1
             (problem,) = limits.missed(worse)
             self.assertIn(cause, problem)
+
+    def test_a_users_lse_only_kernel_is_not_called_the_series(self):
+        for lse_only, column in ((False, "series"), (True, "LSE only")):
+            chosen = replace(SETTINGS, config=Path("mine"), lse_only=lse_only)
+            pair = (kernels.custom(chosen, series) for series in (False, True))
+            with mock.patch.object(size, "totals", return_value=RESULTS["size"]):
+                own = bench.config_size(chosen.config, *pair)
+            table = report.sections({**RESULTS, "config_size": own})["Size with mine"]
+            self.assertRegex(table, rf"^\| bytes +\| mainline \| {column} +\| change")
 
     def test_the_first_format_opens(self):
         first = json.loads((ROOT / "tests/logs/bench-v1.json").read_text())
