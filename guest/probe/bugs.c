@@ -335,5 +335,10 @@ static void __exit probe_exit(void)
 module_exit(probe_exit);
 
 MODULE_DESCRIPTION("refcount_t from a module that may not use GPL-only symbols");
+#ifdef CONFIG_LOCKDEP
+/* Here mutex_lock() is GPL-only, and a proprietary module would switch lockdep off. */
+MODULE_LICENSE("GPL");
+#else
 /* Only to be denied those symbols. The SPDX line gives this file's license. */
 MODULE_LICENSE("Proprietary");
+#endif
