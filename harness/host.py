@@ -208,7 +208,6 @@ def install(*packages: str) -> None:
         raise Error(f"apt-get could not install: {names}")
 
 
-@functools.cache
 def need(*names: str) -> None:
     """Make sure of these programs and headers, installing them where we can."""
     missing = [name for name in names if not present(name)]

@@ -240,6 +240,15 @@ class Variables(Sandboxed):
             with self.assertRaisesRegex(Error, "takes QEMU 7.1"):
                 guest.qemu.__wrapped__()
 
+    def test_a_program_that_has_gone_is_installed(self):
+        self.script("fleeting", "here")
+        with mock.patch.object(host, "install") as install:
+            with mock.patch.dict(os.environ, PATH=str(self.tmp)):
+                host.need("fleeting")
+            install.assert_not_called()
+            host.need("fleeting")
+        install.assert_called_once_with("fleeting")
+
     def test_a_full_disk_is_not_blamed_on_the_input(self):
         with self.assertRaisesRegex(OSError, "the disk is full"):
             host.run("cp", __file__, "/dev/full")
