@@ -2,7 +2,8 @@
 # docs/using.md describes the targets and the variables.
 
 PYTHON ?= python3
-HARNESS := demo shell sweep bench hwbench apply dist tree export backports
+HARNESS := demo shell soak sweep bench hwbench apply status unapply check-stable dist tree export \
+	backports
 
 # The harness says where a bad value came from.
 export GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
@@ -11,24 +12,28 @@ export GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(na
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo       build a patched kernel and fire the LKDTM refcount triggers'
-	@echo 'make shell      boot that kernel to a prompt'
-	@echo 'make sweep      run the lockref workload over several retry bounds'
-	@echo 'make bench      count instructions and bytes, mainline against the series'
-	@echo 'make hwbench    build a program that times the operations on any arm64 machine'
-	@echo 'make apply      apply the series to your own tree, KERNEL=path'
-	@echo 'make dist       write mboxes and a source tarball, in dist/'
-	@echo 'make tree       check out the series as commits, in linux/'
-	@echo 'make export     write those commits back to patches/'
-	@echo 'make backports  record how the older bases differ from the newest'
-	@echo 'make test       run the tests; test-full adds the slow ones'
-	@echo 'make lint       run ruff, mypy and shellcheck'
+	@echo 'make demo          build a patched kernel and fire the LKDTM refcount triggers'
+	@echo 'make shell         boot that kernel to a prompt, with your MODULE=path if you like'
+	@echo 'make soak          run stress-ng on it, or on your CONFIG=path, for DURATION=seconds'
+	@echo 'make sweep         run the lockref workload over several retry bounds'
+	@echo 'make apply         apply the series to your own tree, KERNEL=path'
+	@echo 'make status        say what of the series that tree has'
+	@echo 'make unapply       take the series out of that tree'
+	@echo 'make bench         count instructions and bytes, mainline against the series'
+	@echo 'make hwbench       build a program that times the operations on any arm64 machine'
+	@echo 'make check-stable  try the patches on the oldest and newest release of each base'
+	@echo 'make dist          write mboxes and a source tarball, in dist/'
+	@echo 'make tree          check out the series as commits, in linux/'
+	@echo 'make export        write those commits back to patches/'
+	@echo 'make backports     record how the older bases differ from the newest'
+	@echo 'make test          run the tests; test-full adds the slow ones'
+	@echo 'make lint          run ruff, mypy and shellcheck'
 
 $(HARNESS): python
-	@$(PYTHON) -X utf8 -m harness $@
+	@exec $(PYTHON) -X utf8 -m harness $@
 
 test test-full lint: python
-	@$(PYTHON) -X utf8 -m tests.run $@
+	@exec $(PYTHON) -X utf8 -m tests.run $@
 
 # The harness installs everything else that is missing.
 python:

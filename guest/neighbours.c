@@ -4,7 +4,10 @@
  */
 #include <err.h>
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/prctl.h>
+#include <linux/reboot.h>
+#include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,7 +26,7 @@ static int take_brk(void)
 	struct sigaction action = { .sa_sigaction = trapped, .sa_flags = SA_SIGINFO };
 
 	sigaction(SIGTRAP, &action, NULL);
-	asm volatile("brk #0x2420");
+	asm volatile("brk #0x6420");
 	return 1;
 }
 
@@ -78,15 +81,51 @@ static int run_without_patching(char **argv)
 	err(1, "%s", argv[0]);
 }
 
+/* Android answers these calls, among others, with SIGSYS. */
+static int run_as_an_android_app(char **argv)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_set_robust_list, 3, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_rseq, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_perf_event_open, 1, 0),
+		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET, SECCOMP_RET_TRAP),
+	};
+	struct sock_fprog program = { 6, filter };
+
+	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program))
+		err(1, "seccomp");
+	execv(argv[0], argv);
+	err(1, "%s", argv[0]);
+}
+
+/* With no initramfs, the new kernel panics once it has booted. */
+static int kexec(const char *image)
+{
+	static const char line[] = "console=ttyAMA0 panic=-1 kunit.enable=0";
+	const int no_initramfs = 4;
+
+	if (syscall(SYS_kexec_file_load, open(image, O_RDONLY), -1, sizeof(line), line,
+		    no_initramfs))
+		err(1, "kexec_file_load");
+	return syscall(SYS_reboot, LINUX_REBOOT_MAGIC1, LINUX_REBOOT_MAGIC2,
+		       LINUX_REBOOT_CMD_KEXEC);
+}
+
 int main(int argc, char **argv)
 {
+	if (argc == 3 && !strcmp(argv[1], "kexec"))
+		return kexec(argv[2]);
+	if (argc > 2 && !strcmp(argv[1], "android"))
+		return run_as_an_android_app(argv + 2);
 	if (argc == 2 && !strcmp(argv[1], "brk"))
 		return take_brk();
 	if (argc == 2 && !strcmp(argv[1], "pac"))
 		return switch_key();
 	if (argc > 2 && !strcmp(argv[1], "mdwe"))
 		return run_without_patching(argv + 2);
-	errx(2, "usage: neighbours brk|pac|mdwe PROGRAM...");
+	errx(2, "usage: neighbours brk | pac | kexec IMAGE | mdwe|android PROGRAM...");
 }
 #else
 #define MSR_LSTAR	0xc0000082

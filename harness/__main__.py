@@ -6,28 +6,37 @@ import signal
 import sys
 from collections.abc import Callable
 
-from . import apply, backports, bench, demo, dist, host, hwbench, settings, worktree
+from . import host, settings
+from .bench import hwbench, measure
+from .kernel import demo, soak
+from .series import apply, backports, dist, export, stable, worktree
 
 COMMANDS: dict[str, Callable[[settings.Settings], None]] = {
     "demo": demo.demo,
     "shell": demo.shell,
     "sweep": demo.sweep,
-    "bench": bench.main,
+    "bench": measure.main,
     "hwbench": hwbench.main,
-    "apply": apply.main,
+    "soak": soak.main,
+    "apply": apply.apply,
+    "status": apply.status,
+    "unapply": apply.unapply,
+    "check-stable": stable.main,
     "dist": dist.main,
     "tree": worktree.create,
-    "export": worktree.export,
+    "export": export.export,
     "backports": backports.main,
 }
-WITHOUT_KERNEL = ("dist", "export", "backports")
+WITHOUT_KERNEL = ("dist", "export", "backports", "check-stable")
 
 
 def main(args: list[str]) -> int | str:
     if len(args) != 1 or args[0] not in COMMANDS:
         return f"usage: python3 -m harness {'|'.join(COMMANDS)}"
     # Unwind, so that a build or a guest is stopped with us.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, signal.default_int_handler)
     try:
         COMMANDS[args[0]](settings.read(os.environ, args[0] not in WITHOUT_KERNEL))
     except (host.Error, OSError) as error:

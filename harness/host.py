@@ -61,13 +61,15 @@ def check_space(output: str) -> None:
         raise OSError(errno.ENOSPC, f"the disk is full: {found[0]}")
 
 
-def run(*command: Arg, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+def run(
+    *command: Arg, cwd: Path | None = None, env: Mapping[str, str] | None = None, feed: str = ""
+) -> str:
     """Return a command's output, or raise Error with the end of what it said."""
     result = subprocess.run(
         command,
         cwd=cwd,
         env=environment(env),
-        stdin=subprocess.DEVNULL,
+        input=feed,
         capture_output=True,
         text=True,
         errors="replace",

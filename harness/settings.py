@@ -8,14 +8,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from .compiler import CROSS, Compiler
 from .host import ROOT, Error
-from .postings import PARTS
+from .kernel.compiler import CROSS, Compiler
+from .series.postings import PARTS
 
 T = TypeVar("T")
 # Only the CPU model chooses between the two kinds of atomics.
 CPUS = {"LSE": "neoverse-n1", "LL/SC": "cortex-a57"}
 DEFAULT_BASE = "7.3"
+# The oldest release that each series is known to apply to. make check-stable tries them.
+OLDEST = {"7.3": "7.3.4", "6.18": "6.18.5", "6.12": "6.12.116"}
+# Those before which it is known not to.
+FIRM = ("6.12",)
+
+
+def too_old(version: str) -> bool:
+    base, _, release = version.rpartition(".")
+    return base in FIRM and int(release) < int(OLDEST[base].rpartition(".")[2])
+
+
+def check_release(version: str) -> None:
+    if too_old(version):
+        oldest = OLDEST[version.rpartition(".")[0]]
+        raise Error(f"Linux {version} is too old for this series, which needs {oldest} or later")
 
 
 def bases(folder: Path = ROOT / "patches") -> list[str]:
@@ -38,12 +53,15 @@ class Settings:
     config: Path | None = None
     compiler: Compiler = Compiler()
     compilers: tuple[str, ...] = ()
+    quick_compilers: tuple[str, ...] = ()
     jobs: int = 1
     cpu: str = CPUS["LSE"]
     lse_only: bool = False
     part: str = ""
     out: Path | None = None
     tree: Path = ROOT / "linux"
+    module: Path | None = None
+    duration: int = 600
     long: bool = False
     timed: bool = False
     sweep: tuple[str, ...] = ()
@@ -65,6 +83,14 @@ def existing(text: str) -> Path:
     if not path(text).exists():
         raise ValueError("does not exist")
     return path(text)
+
+
+def patch_folder(text: str) -> Path:
+    """Take a release's patches/ folder, or the release itself."""
+    for folder in (existing(text), path(text) / "patches"):
+        if bases(folder):
+            return folder
+    raise ValueError("is not a patches/ folder: it has no <base>/series")
 
 
 def count(text: str) -> int:
@@ -91,8 +117,8 @@ def words(text: str) -> tuple[str, ...]:
 
 
 def compilers(text: str) -> tuple[str, ...]:
-    if not all(re.fullmatch(r"gcc|gcc-15|clang(-\d+)?", word) for word in words(text)):
-        raise ValueError("may only have gcc, gcc-15, clang and clang-<version>")
+    if not all(re.fullmatch(r"(gcc|clang)(-\d+)?", word) for word in words(text)):
+        raise ValueError("may only have gcc, clang, gcc-<version> and clang-<version>")
     return tuple(sorted(dict.fromkeys(words(text)), key=lambda word: word != "gcc"))
 
 
@@ -121,18 +147,25 @@ def read(env: Mapping[str, str], uses_kernel: bool = True) -> Settings:
         cache=get("CACHE", path, home / "arm64-fast-refcount"),
         base=get("BASE", one_of(bases()), DEFAULT_BASE),
         base_given=bool(env.get("BASE")),
+        # quilt and others use this name too.
+        patches=get("PATCHES", patch_folder, ROOT / "patches")
+        if "PATCHES" in given
+        else ROOT / "patches",
         kernel=get("KERNEL", existing, None) if uses_kernel else None,
         mirror=env.get("KERNEL_MIRROR", ""),
         busybox=get("BUSYBOX", existing, None) if uses_kernel else None,
         config=get("CONFIG", existing, None) if uses_kernel else None,
         compiler=Compiler(llvm, cross),
         compilers=get("COMPILERS", compilers, ()) or ("clang" if llvm else "gcc",),
+        quick_compilers=get("QUICK_COMPILERS", compilers, ()),
         jobs=get("JOBS", count, len(os.sched_getaffinity(0))),
         cpu=get("CPU", one_of(list(CPUS.values())), CPUS["LSE"]) if uses_kernel else CPUS["LSE"],
         lse_only=get("LSE_ONLY", switch, False),
         part=get("PART", one_of(list(PARTS)), ""),
         out=get("OUT", path, None),
         tree=get("TREE", path, ROOT / "linux"),
+        module=get("MODULE", existing, None) if "MODULE" in given else None,
+        duration=get("DURATION", count, 600),
         long=get("LONG", switch, False),
         timed=get("TIMED", switch, False),
         sweep=get("SWEEP", words, ()),

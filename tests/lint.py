@@ -6,6 +6,7 @@ import unittest
 
 from harness import host
 from harness.host import ROOT
+from harness.kernel import source
 
 from .support import SETTINGS
 
@@ -34,8 +35,20 @@ class Lint(unittest.TestCase):
     def test_mypy(self):
         self.assertIn("Success", linter("mypy", "harness"))
 
+    def test_the_kernels_script(self):
+        with host.scratch(SETTINGS.cache, "lint") as work:
+            patch = next(SETTINGS.patch_dir.glob("*refcount_blame*"))
+            source.git(work, "init", "-q")
+            source.git(work, "apply", "--include=scripts/*", patch)
+            script = work / "scripts/refcount_blame.py"
+            ruff = ("--config", ROOT / "pyproject.toml", "--target-version=py39", script)
+            self.assertIn("All checks passed", linter("ruff", "check", *ruff))
+            self.assertIn("already formatted", linter("ruff", "format", "--check", *ruff))
+            self.assertIn("Success", linter("mypy", script))
+
     def test_shellcheck(self):
         host.need("shellcheck")
         self.assertEqual(
-            host.run("shellcheck", ".ci/run", "guest/init", "guest/comm", cwd=ROOT), ""
+            host.run("shellcheck", ".ci/run", "guest/init", "guest/comm", "guest/soak", cwd=ROOT),
+            "",
         )

@@ -1,16 +1,30 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Run 'make test', 'make test-full' or 'make lint', and end with a count."""
+"""Run 'make test', 'make test-full' or 'make lint' with unittest, and say where the time went."""
 
-import hashlib
 import os
 import signal
 import sys
 import time
 import unittest
-from dataclasses import replace
 
-from harness import compiler, guest, host, settings, source
+from harness import host, settings
 from harness.host import ROOT
+from harness.table import table
+
+
+class Progress(unittest.TextTestResult):
+    total, seconds = 0, {}
+
+    def getDescription(self, test):
+        return f"[{self.testsRun}/{self.total}] {test.id().removeprefix('tests.')}"
+
+    def startTest(self, test):
+        self.seconds[test.id()] = time.monotonic()
+        super().startTest(test)
+
+    def stopTest(self, test):
+        self.seconds[test.id()] = time.monotonic() - self.seconds[test.id()]
+        super().stopTest(test)
 
 
 def flatten(suite):
@@ -18,62 +32,25 @@ def flatten(suite):
         yield from flatten(test) if isinstance(test, unittest.TestSuite) else [test]
 
 
-def inputs(chosen):
-    """Yield everything that a slow test's result depends on, whichever base it is for."""
-    for base in settings.bases():
-        own = chosen if base == chosen.base else replace(chosen, base=base, kernel=None)
-        yield source.stock(own).encode()
-    for folder in ("configs", "guest", "harness", "patches", "tests"):
-        for path in sorted((ROOT / folder).rglob("*")):
-            if path.is_file() and "__pycache__" not in path.parts:
-                yield path.read_bytes()
-    tools = [compiler.GCC, compiler.X86_GCC, compiler.Compiler("-19"), compiler.Compiler("-22")]
-    for each in (chosen.compiler, compiler.gcc_15(chosen.cache), *tools):
-        compiler.check(each)
-        yield each.version.encode()
-    for arch in ("arm64", "x86_64"):
-        yield host.run(guest.qemu(arch), "--version").encode()
-
-
-def passes_folder(chosen):
-    """Name the place that remembers slow passes."""
-    digest = hashlib.sha256(b"".join(inputs(chosen))).hexdigest()
-    folder = chosen.cache / chosen.base / "passed" / digest[:16]
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
 def main(target):
-    chosen = settings.read(os.environ)
-    loader = unittest.TestLoader()
+    only, loader = list(settings.read(os.environ).only), unittest.TestLoader()
     pattern = "lint.py" if target == "lint" else "test_*.py"
-    found = flatten(loader.discover(str(ROOT / "tests"), pattern, str(ROOT)))
-    slow, quick = [], []
-    for test in found:
-        (slow if test.id().startswith("tests.full.") else quick).append(test)
-    tests = quick + slow * (target == "test-full")
-    if only := list(chosen.only):
-        tests = [test for test in tests if any(word in test.id() for word in only)]
+    tests = list(flatten(loader.discover(str(ROOT / "tests"), pattern, str(ROOT))))
+    slow = [test for test in tests if test.id().startswith("tests.full.")]
+    tests = [test for test in tests if test not in slow] + slow * (target == "test-full")
+    tests = [test for test in tests if not only or any(word in test.id() for word in only)]
     if loader.errors or not tests:
         return "\n".join(loader.errors) or f"error: no test of 'make {target}' matches ONLY={only}"
 
-    failed = 0
-    passes = passes_folder(chosen) if any(test in slow for test in tests) else None
-    for test in tests:
-        stamp = passes / test.id() if test in slow else None
-        if stamp and stamp.exists() and not only:
-            print(f"ok    {test.id()} (in an earlier run)", flush=True)
-            continue
-        result, start = unittest.TestResult(), time.monotonic()
-        test.run(result)
-        seconds = time.monotonic() - start
-        problems = result.errors + result.failures + result.skipped
-        print(f"{'FAIL' if problems else 'ok':5} {test.id()} ({seconds:.0f} s)", flush=True)
-        for case, text in problems:
-            print(f"{case}\n{text}", flush=True)
-        failed += bool(problems)
-        if stamp:
-            stamp.unlink(missing_ok=True) if problems else stamp.touch()
+    Progress.total, start = len(tests), os.times()
+    runner = unittest.TextTestRunner(sys.stdout, verbosity=2, resultclass=Progress)
+    result = runner.run(unittest.TestSuite(tests))
+    *cpu, wall = (after - before for before, after in zip(start, os.times(), strict=True))
+    print(table(("test", "seconds"), ((name, f"{s:.0f}") for name, s in result.seconds.items())))
+    print(f"{wall:.0f} s of wall time, {sum(cpu):.0f} s of CPU time")
+    # A test that skips itself has checked nothing.
+    bad = result.errors + result.failures + result.skipped
+    failed = len({getattr(test, "test_case", test).id() for test, _ in bad})
     print(f"{len(tests) - failed} passed, {failed} failed")
     return 1 if failed else 0
 
@@ -85,4 +62,4 @@ if __name__ == "__main__":
     except (host.Error, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        sys.exit("interrupted; run the command again to carry on")
+        sys.exit("interrupted; the kernels that were built are kept for the next run")

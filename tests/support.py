@@ -13,24 +13,29 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from harness import compiler, host, judge, kernels, settings, source
-from harness.build import build, guest_module, prepare
-from harness.guest import Guest
+from harness import host, settings
+from harness.kernel import compiler, judge, kernels, source
+from harness.kernel.build import build, guest_module, prepare
+from harness.kernel.guest import Guest
+from harness.kernel.log import SPLAT
 from harness.settings import CPUS
 
 # The tests choose their own configurations.
-SETTINGS = replace(settings.read(os.environ), config=None, lse_only=False)
+SETTINGS = replace(settings.read(os.environ), config=None, lse_only=False, module=None)
 DEMO = kernels.demo(SETTINGS)
 # The demo kernel's compiler, and one that spells the branch on the flags the other way.
 COMPILERS = (DEMO.compiler, compiler.GCC if DEMO.compiler.llvm else compiler.any_clang())
-STOCK = kernels.bench(SETTINGS, SETTINGS.compiler, "stock")
 
 SUITES = ("refcount_kunit", "refcount_race_kunit", "lockref_kunit", "lockref_bound_kunit")
-# Anything of this kind during the suites is a failure, even if they all say ok.
-SPLAT = re.compile(r"(?m)^.*(?:WARNING: |BUG: |INFO: |detected stall).*")
 # For the top of a source that uses tracepoints, and so cannot have NOTRACE.
 NO_HISTORY = "#undef CONFIG_DEBUG_REFCOUNT_EVENTS\n"
 TRACING = "/sys/kernel/tracing"
+PAUTH = "max,pauth-impdef=on"
+PRELUDE = f"""
+    load() {{ insmod probe.ko bug=$1 && rmmod probe; }}
+    again() {{ rearm; load $1; }}
+    echo 1 > {TRACING}/events/refcount/refcount_saturate/enable
+"""
 
 
 def on_both_paths(test):
@@ -73,9 +78,9 @@ def show(commit, name):
     return source.stored(SETTINGS, "show", f"{commit}:{name}") + "\n"
 
 
-def has_acquire():
-    """6.12 has no acquire or limited forms."""
-    return "_zero_acquire" in show(source.stock(SETTINGS), "include/linux/refcount.h")
+def has_limited():
+    """6.12 has no limited form, and so no fault in its acquire forms."""
+    return "_limited_acquire" in show(source.mainline(SETTINGS), "include/linux/refcount.h")
 
 
 def maker(kernel, fast=None, tools=None):
@@ -88,6 +93,13 @@ def maker(kernel, fast=None, tools=None):
 
 def probe(kernel, fast=None, tools=None):
     return guest_module(maker(kernel, fast, tools), "probe")
+
+
+def commit(bugs, module, path="LSE", append="", kernel=DEMO, after=""):
+    """Return the log of a guest that commits each bug of guest/probe with the warnings armed."""
+    steps = "\n".join(f"step {bug} again {bug}" for bug in bugs)
+    script = f"{PRELUDE}{steps}\nstep trace grep refcount_saturate {TRACING}/trace\n{after}"
+    return boot(kernel, path, "bugs", script, module, append=f"{Guest.append} {append}", timeout=90)
 
 
 def frames(report):
@@ -155,5 +167,5 @@ class Sandboxed(unittest.TestCase):
 
     def forget(self):
         """Act as a new run of the harness."""
-        for function in (source.stock, source.patched, source.tree):
+        for function in (source.mainline, source.patched, source.tree):
             function.cache_clear()

@@ -8,7 +8,7 @@ jobs:
     runs-on: ubuntu-24.04-arm
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: make hwbench OUT=out
       - name: Time the operations
         shell: bash
@@ -18,7 +18,7 @@ jobs:
             out/refcount-bench
             echo '```'
           } | tee -a "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: refcount-bench
           path: out/refcount-bench

@@ -48,9 +48,7 @@ PAIR(empty, barrier())
 IMPLEMENT(unchecked)
 IMPLEMENT(kernel)
 IMPLEMENT(cmpxchg)
-#ifdef HAVE_ACQUIRE
 SHAPES(kernel_inc_not_zero_acquire, bool, refcount_inc_not_zero_acquire(&o->ref), BRANCH)
-#endif
 
 static noinline void last_put_or_lock(struct lockref *lockref)
 {
@@ -100,9 +98,7 @@ static noinline void dec_and_lock(struct object *o)
 static const struct op singles[] = {
 	{ "empty", "empty", LIVE, LIVE, empty_function, empty_loop },
 	OPS_OF(unchecked), OPS_OF(kernel), OPS_OF(cmpxchg),
-#ifdef HAVE_ACQUIRE
 	OP(kernel, inc_not_zero_acquire, "", LIVE, LIVE + 1),
-#endif
 #ifdef MODULE
 	{ "kernel", "dec_not_one", LIVE, LIVE - 1, dec_not_one },
 	{ "kernel", "dec_not_one_last", 1, 1, dec_not_one },

@@ -5,10 +5,11 @@
  */
 #include <stdbool.h>
 
+#include "machine.h"
 #include "ops.h"
 
-#define ARRAY_SIZE(a)	((int)(sizeof(a) / sizeof((a)[0])))
-#define MAX_REPEATS	41
+#define PLACEMENTS	8	/* copies of each build, at different alignments */
+#define MAX_REPEATS	(5 * PLACEMENTS)
 #define SITES_PER_TOUR	32
 
 /* kernel.c: what Kbuild compiled, and what that needs of a kernel. */
@@ -18,33 +19,23 @@ struct tour {
 };
 
 struct build {
-	const struct ops *ops;
+	const struct ops *ops[PLACEMENTS];
+	int *const *bound[PLACEMENTS];
 	const struct tour *tours, *tours_end;
-	int *const *bound;
 };
 
 extern const struct build mainline, plain_c, series, lse_only, counting;
-extern __thread long retries;
+extern long retries;
 
 void patch_in_lse(void);
 
-/* machine.c */
+/* cpu.c: the CPU that we run on. */
 
-struct core_kind {
-	char name[64];
-	int cpu, count;		/* the first of them, and how many there are */
-};
-
-struct machine {
-	int *cpus, nr_cpus;	/* those that we may use */
-	struct core_kind kinds[8];
-	int nr_kinds;
-	bool lse, emulated;
-};
-
-void examine(struct machine *machine);
 void pin(int cpu);
+unsigned long read_midr(int cpu);
 double nanoseconds(void);
+bool is_emulated(void);
+void count_cycles_on(const struct core_kind *kind);
 double cycles(void);
 
 /* measure.c */
@@ -55,13 +46,15 @@ struct candidate {
 	const char *name, *implementation;
 	const struct build *build;
 	int bound;		/* of lockref, if not the default */
-	const struct op *op;
+	const struct op *op;	/* in the first placement */
+	/* Repeat n ran the placement n % PLACEMENTS. */
 	double ns[MAX_REPEATS], cycles[MAX_REPEATS], retries;
 };
 
 /* One workload. The first candidate is mainline, and the second is that again. */
 struct row {
-	const char *name, *core;
+	const char *name;
+	const struct core_kind *core;	/* or NULL, if the row is shared */
 	enum shape shape;
 	const int *cpus;
 	int nr_cpus, nr_candidates, repeats;

@@ -1,20 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The CPUs that we may use, and their clocks.
+ * The CPUs that we may use, as /sys and /proc describe them.
  */
 #include <err.h>
-#include <linux/perf_event.h>
-#include <sched.h>
-#include <stdint.h>
+#include <glob.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
 
-#include "hwbench.h"
+#include "machine.h"
 
 /* By implementer and part number. Any other CPU goes by its MIDR alone. */
 static const struct {
@@ -25,114 +22,148 @@ static const struct {
 	{ 0x41d08, "Cortex-A72" }, { 0x41d09, "Cortex-A73" }, { 0x41d0b, "Cortex-A76" },
 	{ 0x41d0c, "Neoverse-N1" }, { 0x41d40, "Neoverse-V1" }, { 0x41d41, "Cortex-A78" },
 	{ 0x41d49, "Neoverse-N2" }, { 0x41d4f, "Neoverse-V2" }, { 0xc0ac3, "AmpereOne" },
+	{ 0x41d85, "Cortex-X925" }, { 0x41d87, "Cortex-A725" },
 };
 
-void pin(int cpu)
+/* Return the start of a file, or "" if it cannot be read. The next call overwrites it. */
+static __attribute__((format(printf, 1, 2))) char *slurp(const char *format, ...)
 {
-	cpu_set_t set;
-
-	CPU_ZERO(&set);
-	CPU_SET(cpu, &set);
-	if (sched_setaffinity(0, sizeof(set), &set))
-		err(1, "cannot run on CPU %d", cpu);
-}
-
-double nanoseconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC_RAW, &now);
-	return now.tv_sec * 1e9 + now.tv_nsec;
-}
-
-static int cycle_counter = -1;
-
-/* Those of the main thread. They stand still where perf is absent or forbidden. */
-double cycles(void)
-{
-	uint64_t count;
-
-	return read(cycle_counter, &count, sizeof(count)) == sizeof(count) ? count : 0;
-}
-
-/* Big and little cores differ in their model or in the scheduler's rating. */
-static void describe(int cpu, char *text, size_t size)
-{
-	const char *model = "CPU";
-	unsigned long midr = 0;
-	int capacity, length;
-	char path[64];
+	static char text[4096];
+	char path[2 * PATH_MAX];
+	va_list args;
 	FILE *file;
 
-	pin(cpu);
-	if (getauxval(AT_HWCAP) & HWCAP_CPUID)
-		asm volatile("mrs %0, midr_el1" : "=r" (midr));
+	va_start(args, format);
+	vsnprintf(path, sizeof(path), format, args);
+	va_end(args);
+
+	file = fopen(path, "r");
+	text[file ? fread(text, 1, sizeof(text) - 1, file) : 0] = '\0';
+	if (file)
+		fclose(file);
+	return text;
+}
+
+/* Is @cpu in a list such as "0-3,8"? */
+static bool is_listed(int cpu, char *list)
+{
+	while (*list >= '0' && *list <= '9') {
+		int first = strtol(list, &list, 10);
+		int last = *list == '-' ? strtol(list + 1, &list, 10) : first;
+
+		if (first <= cpu && cpu <= last)
+			return true;
+		list += *list == ',';
+	}
+	return false;
+}
+
+/* Each kind of core has a PMU of its own, and perf's generic events know only one. */
+static int find_pmu(const char *root, int cpu)
+{
+	char pattern[PATH_MAX];
+	int type = 0;
+	glob_t found;
+
+	snprintf(pattern, sizeof(pattern), "%s/sys/bus/event_source/devices/*", root);
+	if (glob(pattern, 0, NULL, &found))
+		return 0;
+
+	for (char **pmu = found.gl_pathv; *pmu && !type; pmu++)
+		if (is_listed(cpu, slurp("%s/cpus", *pmu)))
+			type = atoi(slurp("%s/type", *pmu));
+	globfree(&found);
+	return type;
+}
+
+static void lower_quota(struct machine *m, double time, double period)
+{
+	if (time > 0 && period > 0 && (!m->quota || time / period < m->quota))
+		m->quota = time / period;
+}
+
+/* A cgroup throttles without changing the affinity mask, and so do its ancestors. */
+static void find_quota(struct machine *m, const char *root)
+{
+	char *groups = strdup(slurp("%s/proc/self/cgroup", root)), *rest = groups, *line;
+
+	while ((line = strsep(&rest, "\n"))) {
+		char *path = strstr(line, ":/");
+		double time, period;
+
+		if (!path || !(strstr(line, "::") || strstr(line, "cpu:") || strstr(line, "cpu,")))
+			continue;
+
+		for (path++; ; path = dirname(path)) {
+			if (sscanf(slurp("%s/sys/fs/cgroup%s/cpu.max", root, path), "%lf %lf",
+				   &time, &period) == 2)
+				lower_quota(m, time, period);
+
+			time = atof(slurp("%s/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", root, path));
+			period = atof(slurp("%s/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", root,
+					    path));
+			lower_quota(m, time, period);
+			if (!strcmp(path, "/"))
+				break;
+		}
+	}
+	free(groups);
+}
+
+/* Only MIDR tells the kind. The capacities of identical cores can differ, as on Grace. */
+static struct core_kind *kind_of(struct machine *m, const char *root, int cpu, unsigned long midr)
+{
+	const char *model = "CPU";
+	struct core_kind *kind;
+
+	for (kind = m->kinds; kind < m->kinds + m->nr_kinds; kind++)
+		if (kind->midr == midr)
+			return kind;
+
 	for (int n = 0; n < ARRAY_SIZE(models); n++)
 		if (models[n].id == (midr >> 24 << 12 | (midr >> 4 & 0xfff)))
 			model = models[n].name;
-	length = snprintf(text, size, "%s, MIDR %#lx", model, midr);
 
-	snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%d/cpu_capacity", cpu);
-	file = fopen(path, "r");
-	if (!file)
-		return;
-	if (fscanf(file, "%d", &capacity) == 1)
-		snprintf(text + length, size - length, ", capacity %d", capacity);
-	fclose(file);
+	m->nr_kinds++;
+	*kind = (struct core_kind){ .midr = midr, .cpu = cpu, .pmu = find_pmu(root, cpu) };
+	snprintf(kind->name, sizeof(kind->name), "%s, MIDR %#lx", model, midr);
+	return kind;
 }
 
-#define BEST_TIME(insn) ({						\
-	double best = 1e18;						\
-									\
-	for (long n = 0, x = 1; n < 20; n++) {				\
-		double time = nanoseconds();				\
-									\
-		for (int k = 0; k < 500; k++)				\
-			asm volatile(".rept 64\n" insn "\n.endr" : "+r" (x)); \
-		time = nanoseconds() - time;				\
-		best = time < best ? time : best;			\
-	}								\
-	best;								\
-})
+static int capacities[CPU_SETSIZE];
 
-/* An arm64 core reverses bits about as fast as it adds. An emulator on x86 cannot. */
-static bool is_emulated(void)
+static int fastest_first(const void *a, const void *b)
 {
-	return BEST_TIME("rbit %0, %0") > 4 * BEST_TIME("add %0, %0, #1");
+	return capacities[*(int *)b] - capacities[*(int *)a] ?: *(int *)a - *(int *)b;
 }
 
-void examine(struct machine *m)
+/* @root is put before each path. @read_midr is for a system that hides sysfs. */
+void examine(struct machine *m, const char *root, const cpu_set_t *allowed,
+	     unsigned long (*read_midr)(int cpu))
 {
-	struct perf_event_attr attr = {
-		.type = PERF_TYPE_HARDWARE, .size = sizeof(attr),
-		.config = PERF_COUNT_HW_CPU_CYCLES, .exclude_kernel = 1, .exclude_hv = 1,
-	};
-	static int cpus[CPU_SETSIZE];
-	cpu_set_t allowed;
+	const char *cpus = "sys/devices/system/cpu/cpu";
 
-	if (sched_getaffinity(0, sizeof(allowed), &allowed))
-		err(1, "cannot tell which CPUs to use");
-
-	m->cpus = cpus;
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-		struct core_kind kind = { .cpu = cpu };
-		int n = 0;
+		if (CPU_ISSET(cpu, allowed)) {
+			m->cpus[m->nr_cpus++] = cpu;
+			capacities[cpu] = atoi(slurp("%s/%s%d/cpu_capacity", root, cpus, cpu));
+		}
+	}
+	qsort(m->cpus, m->nr_cpus, sizeof(*m->cpus), fastest_first);
 
-		if (!CPU_ISSET(cpu, &allowed))
-			continue;
-		cpus[m->nr_cpus++] = cpu;
+	m->kinds = calloc(m->nr_cpus, sizeof(*m->kinds));
+	if (!m->kinds)
+		err(1, NULL);
+	for (int n = 0; n < m->nr_cpus; n++) {
+		int cpu = m->cpus[n];
+		char *midr = slurp("%s/%s%d/regs/identification/midr_el1", root, cpus, cpu);
+		struct core_kind *kind = kind_of(m, root, cpu,
+						 strtoul(midr, NULL, 16) ?: read_midr(cpu));
 
-		describe(cpu, kind.name, sizeof(kind.name));
-		while (n < m->nr_kinds && strcmp(m->kinds[n].name, kind.name))
-			n++;
-		if (n == ARRAY_SIZE(m->kinds))
-			continue;
-		if (n == m->nr_kinds)
-			m->kinds[m->nr_kinds++] = kind;
-		m->kinds[n].count++;
+		CPU_SET(cpu, &kind->cpus);
+		kind->count++;
 	}
 
-	m->lse = getauxval(AT_HWCAP) & HWCAP_ATOMICS;
-	m->emulated = is_emulated();
-	cycle_counter = syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
+	find_quota(m, root);
+	m->parallel = m->quota && m->quota < m->nr_cpus ? (int)m->quota ?: 1 : m->nr_cpus;
 }

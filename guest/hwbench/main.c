@@ -3,9 +3,11 @@
  * Decide what to measure on this machine, and measure it.
  */
 #include <err.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "hwbench.h"
@@ -44,8 +46,8 @@ static const struct op *find(const struct op *op, const char *implementation, co
 	return NULL;
 }
 
-static void add_row(const struct op *op, enum shape how, const char *core, const int *cpus,
-		    int nr_cpus)
+static void add_row(const struct op *op, enum shape how, const struct core_kind *core,
+		    const int *cpus, int nr_cpus)
 {
 	bool lockref = strstr(op->name, "lockref");
 	struct row *row;
@@ -58,7 +60,7 @@ static void add_row(const struct op *op, enum shape how, const char *core, const
 
 	for (int n = 0; n < ARRAY_SIZE(candidates); n++) {
 		struct candidate c = candidates[n];
-		const struct ops *ops = c.build->ops;
+		const struct ops *ops = c.build->ops[0];
 
 		c.op = find(op->function ? ops->singles : ops->pairs, c.implementation, op->name);
 		if (!c.op || (c.build == &lse_only && !machine.lse) ||
@@ -75,26 +77,27 @@ static bool is_listed(const struct op *op)
 
 static void plan(void)
 {
-	const struct op *singles = mainline.ops->singles, *pairs = mainline.ops->pairs, *op;
+	const struct op *singles = mainline.ops[0]->singles, *pairs = mainline.ops[0]->pairs;
+	const struct op *op;
+	int most = machine.parallel;
 
 	for (struct core_kind *k = machine.kinds; k < machine.kinds + machine.nr_kinds; k++) {
 		for (op = singles; op->name; op++) {
 			if (is_listed(op))
-				add_row(op, FUNCTION, k->name, &k->cpu, 1);
+				add_row(op, FUNCTION, k, &k->cpu, 1);
 			if (is_listed(op) && op->loop)
-				add_row(op, LOOP, k->name, &k->cpu, 1);
+				add_row(op, LOOP, k, &k->cpu, 1);
 		}
 		for (op = pairs + 1; op->name; op++)
 			if (is_listed(op))
-				add_row(op, LOOP, k->name, &k->cpu, 1);
-		add_row(find(pairs, "kernel", "get_put"), WORKING_SET, k->name, &k->cpu, 1);
+				add_row(op, LOOP, k, &k->cpu, 1);
+		add_row(find(pairs, "kernel", "get_put"), WORKING_SET, k, &k->cpu, 1);
 	}
 
-	for (int nr = 2; nr / 2 < machine.nr_cpus; nr *= 2)
+	for (int nr = 2; nr / 2 < most; nr *= 2)
 		for (op = pairs + 1; op->name; op++)
 			if (is_listed(op))
-				add_row(op, SHARED, "any", machine.cpus,
-					nr < machine.nr_cpus ? nr : machine.nr_cpus);
+				add_row(op, SHARED, NULL, machine.cpus, nr < most ? nr : most);
 }
 
 static void check(void)
@@ -112,6 +115,7 @@ static void check(void)
 int main(int argc, char **argv)
 {
 	bool quick = false, json = false, ll_sc = false, only_check = false;
+	cpu_set_t allowed;
 
 	for (char **arg = argv + 1; *arg; arg++) {
 		if (!strcmp(*arg, "--quick"))
@@ -128,8 +132,11 @@ int main(int argc, char **argv)
 			return fputs(usage, stdout) < 0;
 	}
 
-	examine(&machine);
-	machine.lse &= !ll_sc;
+	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+		err(1, "cannot tell which CPUs to use");
+	examine(&machine, "", &allowed, read_midr);
+	machine.emulated = is_emulated();
+	machine.lse = !ll_sc && getauxval(AT_HWCAP) & HWCAP_ATOMICS;
 	if (machine.lse)
 		patch_in_lse();
 	plan();
@@ -142,11 +149,11 @@ int main(int argc, char **argv)
 	for (int n = 0; n < nr_rows; n++) {
 		fprintf(stderr, "%2d/%d %s (%s)%s", n + 1, nr_rows, rows[n].name,
 			shapes[rows[n].shape], isatty(2) ? "\033[K\r" : "\n");
-		rows[n].repeats = quick ? 15 : MAX_REPEATS;
+		rows[n].repeats = quick ? 3 * PLACEMENTS : MAX_REPEATS;
 		measure(&rows[n], (quick ? 3.0 : 55.0) / nr_rows);
 	}
 	fputs(isatty(2) ? "\033[K" : "", stderr);
-	if (machine.nr_cpus < 2)
+	if (machine.parallel < 2)
 		warnx("contention is not measured, as only one CPU may be used");
 
 	(json ? print_json : print_table)(&machine, rows, nr_rows);

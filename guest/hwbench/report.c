@@ -10,13 +10,14 @@
 #include "hwbench.h"
 #include "versions.h"
 
-/* Where code lies in memory can make this much of a difference. */
+/* A smaller difference is not worth announcing, however steady it is. */
 #define LEAST_DIFFERENCE	0.02
 
 const char * const shapes[] = { "function", "loop", "working set", "shared" };
 
 struct verdict {
 	double ns, cycles, ratio, low, high;
+	double best, worst;	/* the times of the placements, over mainline's median */
 	const char *word;
 };
 
@@ -47,6 +48,24 @@ static int outliers(int nr)
 	}
 }
 
+/* Find the fastest and the slowest placement. */
+static void spread(const struct row *row, const struct candidate *c, struct verdict *v)
+{
+	double times[MAX_REPEATS], sorted[MAX_REPEATS];
+	double unit = median(row->candidates[0].ns, row->repeats, sorted);
+
+	v->best = INFINITY;
+	v->worst = 0;
+	for (int placement = 0; placement < PLACEMENTS; placement++) {
+		int nr = 0;
+
+		for (int n = placement; n < row->repeats; n += PLACEMENTS)
+			times[nr++] = c->ns[n] / unit;
+		v->best = fmin(v->best, median(times, nr, sorted));
+		v->worst = fmax(v->worst, sorted[nr / 2]);
+	}
+}
+
 /* Each time is divided by mainline's from the same repeat, which shared its noise. */
 static struct verdict estimate(const struct row *row, const struct candidate *c)
 {
@@ -61,18 +80,27 @@ static struct verdict estimate(const struct row *row, const struct candidate *c)
 	v.ratio = median(ratios, nr, sorted);
 	v.low = sorted[outliers(nr)];
 	v.high = sorted[nr - 1 - outliers(nr)];
+	spread(row, c, &v);
 	return v;
 }
 
-/* A difference has to exceed that between the two runs of mainline. */
+/*
+ * A difference has to exceed that between the two runs of mainline, and to hold
+ * between every placement of the candidate and every placement of mainline.
+ */
 static struct verdict judge(const struct row *row, const struct candidate *c)
 {
 	const struct candidate *control = &row->candidates[1];
 	double noise = c == control ? 0 : fabs(estimate(row, control).ratio - 1);
 	double margin = fmax(LEAST_DIFFERENCE, noise);
-	struct verdict v = estimate(row, c);
+	struct verdict v = estimate(row, c), base = estimate(row, &row->candidates[0]);
 
-	v.word = v.high < 1 - margin ? "faster" : v.low > 1 + margin ? "slower" : "no difference";
+	if (v.high < 1 - margin && v.worst < base.best)
+		v.word = "faster";
+	else if (v.low > 1 + margin && v.best > base.worst)
+		v.word = "slower";
+	else
+		v.word = "no difference";
 	return v;
 }
 
@@ -89,24 +117,48 @@ static void print_number(const char *form, double value, bool known, const char 
 		fputs(otherwise, stdout);
 }
 
+/* Say which kinds of core a row ran on. */
+static void print_cores(const struct machine *m, const struct row *row)
+{
+	const char *plus = "";
+
+	for (const struct core_kind *k = m->kinds; k < m->kinds + m->nr_kinds; k++) {
+		int nr = 0;
+
+		for (int n = 0; n < row->nr_cpus; n++)
+			nr += CPU_ISSET(row->cpus[n], &k->cpus);
+		if (nr && row->core)
+			fputs(k->name, stdout);
+		else if (nr)
+			printf("%s%d x %s", plus, nr, k->name);
+		plus = nr ? " + " : plus;
+	}
+}
+
 void print_table(const struct machine *m, const struct row *rows, int nr)
 {
 	for (int n = 0; n < m->nr_kinds; n++)
 		printf("CPU:      %d x %s\n", m->kinds[n].count, m->kinds[n].name);
 	printf("Atomics:  %s\nCompiler: %s\nSeries:   %s\n", atomics(m), COMPILER, SERIES);
 	printf("Spinlock: a test-and-set lock stands in for the kernel's\n");
+	if (m->quota)
+		printf("Quota:    %.2f CPUs%s\n", m->quota,
+		       m->quota < 1 ? ", so these times include THROTTLING" : "");
 	if (m->emulated)
 		printf("EMULATED: these times say nothing about hardware\n");
-	printf("\nMedians of one round; the ratio to mainline has its 99%% interval.\n\n");
-	printf("%-21s %8s %7s %5s %-13s %-13s %s\n",
-	       "", "ns", "cycles", "ratio", "", "verdict", "retries");
+	printf("\nMedians of one round; the ratio to mainline has its 99%% interval,\n");
+	printf("and then its range over %d placements of the code.\n\n", PLACEMENTS);
+	printf("%-21s %8s %7s %5s %-13s %-13s %-13s %s\n",
+	       "", "ns", "cycles", "ratio", "", "placements", "verdict", "retries");
 
 	for (const struct row *row = rows; row < rows + nr; row++) {
 		printf("%s (%s", row->name, shapes[row->shape]);
 		if (row->shape == SHARED)
 			printf(" by %d CPUs", row->nr_cpus);
-		else if (m->nr_kinds > 1)
-			printf("; %s", row->core);
+		if (m->nr_kinds > 1) {
+			printf("; ");
+			print_cores(m, row);
+		}
 		puts(")");
 
 		for (int n = 0; n < row->nr_candidates; n++) {
@@ -115,9 +167,10 @@ void print_table(const struct machine *m, const struct row *rows, int nr)
 
 			printf("  %-19s %8.2f", c->name, v.ns);
 			print_number(" %7.1f", v.cycles, v.cycles > 0, "       -");
+			printf(" %5.2f (%.2f - %.2f) [%.2f - %.2f]", v.ratio, v.low, v.high,
+			       v.best, v.worst);
 			if (n)
-				printf(" %5.2f (%.2f - %.2f) %-*s", v.ratio, v.low, v.high,
-				       c->retries < 0 ? 0 : 13, v.word);
+				printf(" %-*s", c->retries < 0 ? 0 : 13, v.word);
 			print_number(" %.3f", c->retries, c->retries >= 0, "");
 			puts("");
 		}
@@ -131,6 +184,7 @@ void print_json(const struct machine *m, const struct row *rows, int nr)
 	printf("{\"atomics\": \"%s\", \"emulated\": %s,\n", atomics(m),
 	       m->emulated ? "true" : "false");
 	printf(" \"compiler\": \"%s\", \"series\": \"%s\",\n", COMPILER, SERIES);
+	printf(" \"quota\": %.2f,\n", m->quota);
 	printf(" \"spinlock\": \"test-and-set\", \"confidence\": 0.99, \"cpus\": [");
 	for (int n = 0; n < m->nr_kinds; n++)
 		printf("%s{\"model\": \"%s\", \"count\": %d}", n ? ", " : "", m->kinds[n].name,
@@ -144,9 +198,11 @@ void print_json(const struct machine *m, const struct row *rows, int nr)
 
 			printf("%s\n  {\"operation\": \"%s\", \"shape\": \"%s\", ",
 			       comma, row->name, shapes[row->shape]);
-			printf("\"core\": \"%s\", ", row->core);
-			printf("\"threads\": %d, \"candidate\": \"%s\", \"ns\": %.3f, \"cycles\": ",
+			printf("\"core\": \"");
+			print_cores(m, row);
+			printf("\", \"threads\": %d, \"candidate\": \"%s\", \"ns\": %.3f",
 			       row->nr_cpus, c->name, v.ns);
+			printf(", \"placements\": [%.4f, %.4f], \"cycles\": ", v.best, v.worst);
 			print_number("%.2f", v.cycles, v.cycles > 0, "null");
 			printf(", \"ratio\": %.4f, \"interval\": [%.4f, %.4f], ",
 			       v.ratio, v.low, v.high);

@@ -51,7 +51,19 @@ static noinline void before_call(void)
 	barrier_data(on_stack);
 }
 
-/* Only the innermost call traps, and GCC gives that one no frame. */
+/* No code after this trap shows whether the function has a frame. */
+static noinline void get_and_check(refcount_t *r, int dead)
+{
+	__refcount_add(1, r, NULL);
+	WARN_ON(dead);
+}
+
+static noinline void before_warn_on(void)
+{
+	OPAQUE(get_and_check)(&counter, 0);
+}
+
+/* Only the innermost call traps, and that one calls nothing. */
 static noinline void descend(int depth)
 {
 	if (depth) {
@@ -241,6 +253,23 @@ static noinline void helpers(void)
 	overtaken();
 }
 
+/* One bug, and then a thousand gets and puts of its leaked object. */
+static noinline void busy_leak(void)
+{
+	probe_inc(&counter, 0);
+	for (int n = 0; n < 1000; n++) {
+		probe_inc(&counter, 0);
+		probe_dec_and_test(&counter, 0);
+	}
+}
+
+static noinline void underflow(void)
+{
+	static refcount_t other;
+
+	probe_dec_and_test(&other, 0);
+}
+
 static void show(const char *name, operation *run, int start)
 {
 	bool ret;
@@ -258,35 +287,37 @@ static bool dec_not_one(refcount_t *r, int i)
 
 static void generic(void)
 {
-#ifdef HAVE_ACQUIRE
 	show("acquire", probe_acquire, INT_MAX);
 	show("acquire", probe_acquire, REFCOUNT_SATURATED);
-#endif
 	show("dec_not_one", dec_not_one, INT_MIN);
 	show("dec_not_one", dec_not_one, -1);
 }
 
-/* What modules that were built earlier do, and what none may. */
+/* What modules that were built for mainline do, and what none may. */
 
 static void old_call(void)
 {
-	for (int kind = 0; kind <= REFCOUNT_DEC_LEAK + 1; kind++)
+	for (int kind = 0; kind <= REFCOUNT_DEC_LEAK + 1; kind++) {
+		refcount_set(&counter, 0);
 		refcount_warn_saturate(&counter, kind);
+	}
 }
 
 #ifdef CONFIG_ARM64
+/* The trap of the first two releases, whose sites did not all saturate. */
 static void old_trap(void)
 {
-	register refcount_t *r asm("x0") = &counter;
-	register int old asm("x1") = 0;
-
-	asm volatile("brk #0x2420" : : "r" (r), "r" (old) : "memory");
-	pr_info("probe: after inc from 0: %d\n", refcount_read(&counter));
+	asm volatile("brk #0x2420");
 }
 
-static void nonsense(void)
+static void no_such_operation(void)
 {
-	asm volatile("brk #0x3c20");
+	asm volatile("brk #0x7c20");
+}
+
+static void no_such_register(void)
+{
+	asm volatile("brk #0x643f");
 }
 #endif
 
@@ -296,14 +327,14 @@ static const struct {
 	const char *name;
 	void (*commit)(void);
 } bugs[] = {
-	NAMED(frameless), NAMED(between_calls), NAMED(before_call),
+	NAMED(frameless), NAMED(between_calls), NAMED(before_call), NAMED(before_warn_on),
 	NAMED(recursion), NAMED(after_recursion),
 	NAMED(freed_slab), NAMED(reused_slab), NAMED(freed_page),
 	NAMED(freed_kfence), NAMED(on_stack), NAMED(in_vmalloc), NAMED(freed),
-	NAMED(idle), NAMED(helpers), NAMED(generic),
+	NAMED(idle), NAMED(helpers), NAMED(generic), NAMED(busy_leak), NAMED(underflow),
 	NAMED(old_call),
 #ifdef CONFIG_ARM64
-	NAMED(old_trap), NAMED(nonsense),
+	NAMED(old_trap), NAMED(no_such_operation), NAMED(no_such_register),
 #endif
 };
 

@@ -16,7 +16,7 @@ PROBE(dec_and_test, __refcount_dec_and_test(r, &old))
 PROBE(sub_and_test, __refcount_sub_and_test(i, r, &old))
 PROBE(inc_not_zero, __refcount_inc_not_zero(r, &old))
 PROBE(add_not_zero, __refcount_add_not_zero(i, r, &old))
-#ifdef HAVE_ACQUIRE
 PROBE(acquire, __refcount_add_not_zero_acquire(i, r, &old))
+#ifdef HAVE_LIMITED
 PROBE(limited, __refcount_add_not_zero_limited_acquire(i, r, &old, 1000))
 #endif

@@ -85,7 +85,7 @@ static int __init race_init(void)
 			stop_machine(batch, &contests[n], cpu_online_mask);
 
 	for (int n = 0; n < ARRAY_SIZE(contests); n++)
-		pr_info("race: %s %s %d %d\n", contests[n].side == &series ? "series" : "generic",
+		pr_info("race: %s %s %d %d\n", contests[n].side == &series ? "series" : "mainline",
 			contests[n].prompt ? "prompt" : "random", contests[n].frees, done);
 	return 0;
 }

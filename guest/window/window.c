@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Fail each kind of check once, for harness/window.py to single-step.
+ * Fail each kind of check once, for harness/bench/window.py to single-step.
  *
  * A case sets the counter to MARK and calls refcount_dec_if_one(), which does
  * nothing but stop at the debugger's breakpoint with the counter in x0.
@@ -31,8 +31,8 @@ OPERATION(add_not_zero, !__refcount_add_not_zero(i, r, NULL))
 OPERATION(dec, (__refcount_dec(r, NULL), false))
 OPERATION(dec_and_test, __refcount_sub_and_test(1, r, NULL))
 OPERATION(sub_and_test, __refcount_sub_and_test(i, r, NULL))
-#ifdef HAVE_ACQUIRE
 OPERATION(add_not_zero_acquire, !__refcount_add_not_zero_acquire(i, r, NULL))
+#ifdef HAVE_LIMITED
 OPERATION(add_not_zero_limited, !__refcount_add_not_zero_limited_acquire(i, r, NULL, 1000))
 #endif
 
@@ -48,9 +48,10 @@ static const struct {
 	CASE(inc_not_zero, INT_MAX, 1), CASE(add_not_zero, -1, 3),
 	CASE(dec, 1, 1), CASE(dec_and_test, 0, 1), CASE(dec_and_test, INT_MIN, 1),
 	CASE(sub_and_test, 0, 3), CASE(sub_and_test, 2, 3),
-#ifdef HAVE_ACQUIRE
 	/* Mainline's acquire form gets as far as a store only with such an operand. */
-	CASE(add_not_zero_acquire, 2, -3), CASE(add_not_zero_limited, -1, 3),
+	CASE(add_not_zero_acquire, 2, -3),
+#ifdef HAVE_LIMITED
+	CASE(add_not_zero_limited, -1, 3),
 #endif
 };
 

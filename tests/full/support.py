@@ -1,22 +1,46 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The kernels that only the slow tests build."""
+"""Every kernel that make test-full builds. docs/testing.md says what each proves.
 
-from harness import compiler, kernels
-from harness.build import Kernel
-from harness.compiler import GCC, X86_GCC, Compiler
+Options that do not exclude each other share a kernel, and so do compilers.
+"""
 
-from ..support import SETTINGS
+import functools
+
+from harness.kernel import compiler, kernels
+from harness.kernel.build import Kernel
+from harness.kernel.compiler import GCC, X86_GCC, Compiler
+from harness.kernel.kernels import SMALL, TESTED
+
+from ..support import SETTINGS, on_base
 
 CLANG_19, CLANG_22 = Compiler("-19"), Compiler("-22")
-OFF = Kernel(SETTINGS, "off", (*kernels.SMALL, "suites", "history"), SETTINGS.compiler)
-X86 = Kernel(SETTINGS, "x86", ("guest", "lean", "suites", "matrix/x86", "history"), X86_GCC)
 
 
-def gcc_15():
-    return compiler.gcc_15(SETTINGS.cache)
+def matrix(*names):
+    return tuple(f"matrix/{name}" for name in names)
 
 
-def variant(name, tools=GCC, *extra):
-    """Options that have nothing to do with each other share a build, and so do compilers."""
-    parts = (f"matrix/{part}" for part in name.split("+"))
-    return Kernel(SETTINGS, name, (*kernels.TESTED, *parts, *extra), tools)
+MAINLINE, SERIES, OFF = (
+    kernels.bench(SETTINGS, SETTINGS.compiler, side) for side in ("mainline", "series", "off")
+)
+LSE_ONLY = Kernel(
+    SETTINGS,
+    "lse-only",
+    (*TESTED, "lse-only", "atomic64", *matrix("kcsan", "64k", "kvm-efi")),
+    CLANG_22,
+)
+HARDENED = Kernel(SETTINGS, "hardened", (*TESTED, *matrix("clang-hardened")), CLANG_19)
+X86 = Kernel(
+    SETTINGS, "x86", ("guest", "lean", "suites", "debug", "workload", *matrix("x86")), X86_GCC
+)
+LONG_TERM = {base: kernels.demo(on_base(base)) for base in ("6.18", "6.12")}
+NO_BUG = Kernel(
+    on_base("6.12"), "lse-only", (*SMALL, "suites", "lse-only", "atomic64", *matrix("no-bug")), GCC
+)
+
+
+@functools.cache
+def checked():
+    """This installs its compiler, so it is a function."""
+    fragments = (*TESTED, "debug", "workload", *matrix("kasan", "lockdep", "rt", "os", "seccomp"))
+    return Kernel(SETTINGS, "checked", fragments, compiler.gcc("15", SETTINGS.cache))

@@ -1,28 +1,36 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each patch alone, the documentation, the documented kunit.py line and the benchmark."""
+"""Each patch alone, the documentation, and the documented kunit.py line."""
 
 import re
 import shlex
 import sys
 import unittest
-from dataclasses import replace
 from pathlib import Path
 
-from harness import bench, host, kernels, limits, report, source, window
-from harness.build import Kernel
-from harness.postings import POSTINGS, posting_of
+from harness import host
+from harness.kernel import kernels, source
+from harness.kernel.build import Kernel
+from harness.series.postings import POSTINGS, posting_of
 from harness.settings import CPUS
 
 from ..support import SETTINGS
 
 PAGE = "Documentation/arch/arm64/refcount.rst"
-COMPILERS = ("gcc", "gcc-15", "clang-19", "clang-22")
 # Users of the headers, to go with the files that a patch touches itself.
 ALWAYS = ["lib/refcount.o", "lib/lockref.o", "lib/klist.o", "kernel/pid.o"]
 
 
 def objects(names):
     return {str(Path(name).with_suffix(".o")) for name in names if name.endswith((".c", ".S"))}
+
+
+def check_resolved(case, kernel, targets):
+    """In place of a link: what the series refers to, it has defined by now. Return that."""
+    listing = host.run("aarch64-linux-gnu-nm", *targets, cwd=kernel.out)
+    names = re.findall(r"(?m) (\w) (\w*(?:refcount|REFCOUNT|lockref|ledger|_lse_)\w*)$", listing)
+    defined = {name for kind, name in names if kind != "U"}
+    case.assertEqual({name for _, name in names} - defined, set())
+    return defined
 
 
 class EachPatch(unittest.TestCase):
@@ -41,14 +49,14 @@ class EachPatch(unittest.TestCase):
         def git(*args):
             return source.stored(SETTINGS, *args).splitlines()
 
-        self.kernel = Kernel(SETTINGS, "each-patch", (*kernels.TESTED, "demo", "history"))
+        self.kernel = Kernel(SETTINGS, "each-patch", (*kernels.TESTED, "matrix/kvm-efi", "debug"))
         self.kernel.configure()
         self.wanted = (self.kernel.out / ".config").read_text()
         (self.kernel.out / "configured").unlink()
-        stock = source.stock(SETTINGS)
-        series = f"{stock}..{source.patched(SETTINGS)}"
+        mainline = source.mainline(SETTINGS)
+        series = f"{mainline}..{source.patched(SETTINGS)}"
         built = {*ALWAYS, *objects(git("diff", "--name-only", "--diff-filter=M", series))}
-        known = self.warnings(stock, built)
+        known = self.warnings(mainline, built)
         for commit in git("rev-list", "--reverse", series):
             changed = git("diff", "--name-only", f"{commit}~", commit)
             if not any(name.endswith((".c", ".h")) for name in changed):
@@ -56,39 +64,39 @@ class EachPatch(unittest.TestCase):
             with self.subTest(git("log", "-1", "--format=%s", commit)[0]):
                 built |= objects(changed)
                 self.assertEqual(self.warnings(commit, {*ALWAYS, *objects(changed)}) - known, set())
-                # In place of a link: what the series refers to, it has defined by now.
-                listing = host.run("aarch64-linux-gnu-nm", *built, cwd=self.kernel.out)
-                names = re.findall(r"(?m) (\w) (\w*(?:refcount|lockref)\w*)$", listing)
-                defined = {name for kind, name in names if kind != "U"}
-                self.assertEqual({name for _, name in names} - defined, set())
+                check_resolved(self, self.kernel, built)
 
 
 class EachPosting(unittest.TestCase):
-    # A symbol that only a kernel with the posting, and its option if any, has.
+    # A symbol that only the posting defines.
     PROOF = {
-        "lkdtm": "lkdtm_REFCOUNT_EXTRA_PUT",
-        "lockref": "lockref_retries",
         "generic": "refcount_saturate_from",
-        "arm64": "refcount_brk_handler",
+        "lkdtm": "lkdtm_REFCOUNT_EXTRA_PUT",
+        "ledger": "refcount_ledger_report",
         "lse-only": "__no_lse_support",
+        "arm64": "refcount_brk_handler",
+        "lockref": "lockref_retries",
     }
 
-    def test_links_with_only_what_it_needs(self):
-        """The first two change no common header, so they share most of a build."""
+    def test_builds_with_only_what_it_needs(self):
         self.assertEqual(set(self.PROOF), set(POSTINGS))
-        kernel = Kernel(SETTINGS, "each-posting", ("postings", "fast", "lse-only"))
+        kernel = Kernel(
+            SETTINGS, "each-posting", ("postings", "suites", "fast", "lse-only", "ledger")
+        )
         kernel.configure()
         wanted = (kernel.out / ".config").read_text()
         (kernel.out / "configured").unlink()
         everything = source.patches(SETTINGS.patch_dir)
         for name, symbol in self.PROOF.items():
             with self.subTest(name):
-                part = [p for p in everything if posting_of(p) in (name, *POSTINGS[name].needs)]
+                part = [p for p in everything if posting_of(p) in (name, *POSTINGS[name])]
                 tree = source.checkout(SETTINGS, "each-patch", source.apply(SETTINGS, part))
                 (kernel.out / ".config").write_text(wanted)
                 kernel.make("olddefconfig", src=tree)
-                kernel.make("KCFLAGS=-Werror", "vmlinux", src=tree)
-                self.assertRegex((kernel.out / "System.map").read_text(), rf" {symbol}\n")
+                targets = {*ALWAYS, *objects(source.touched(part))}
+                targets = {o for o in targets if not re.search("kunit|_test|libstub|_object", o)}
+                kernel.make("KCFLAGS=-Werror", *targets, src=tree)
+                self.assertIn(symbol, check_resolved(self, kernel, targets))
 
 
 class Documentation(unittest.TestCase):
@@ -134,22 +142,4 @@ class Documentation(unittest.TestCase):
                 f"--build_dir={out}",
                 cwd=source.tree(SETTINGS),
             )
-            self.assertRegex(log.read_text(), r"Ran 15 tests: passed: 14, skipped: 1\n")
-
-
-class Benchmark(unittest.TestCase):
-    def test_counts_repeat_and_keep_their_limits(self):
-        chosen = bench.toolchains(replace(SETTINGS, compilers=COMPILERS))
-        first, second = (bench.measure(SETTINGS, chosen) for _ in range(2))
-        self.assertEqual(first, second)
-        race = window.second_frees(kernels.bench(SETTINGS, chosen["gcc"], "series"))
-        self.assertEqual(limits.missed({**first, "second_frees": race}), [])
-
-    def test_timed_mode(self):
-        times = bench.times(SETTINGS, SETTINGS.compiler, runs=2)
-        self.assertEqual(times["emulated"], not bench.kvm())
-        for name in ("inc (function)", "get_put (contended)", "tcp (syscall)"):
-            for column in ("generic", "series"):
-                median, low, high = times["median_min_max"][name][column]["ns"]
-                self.assertTrue(low <= median <= high and high != 0)
-        self.assertIn("get_put (contended)", report.times(times))
+            self.assertRegex(log.read_text(), r"Ran 14 tests: passed: 13, skipped: 1\n")

@@ -10,11 +10,12 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-from harness import download, host, kernels, source
-from harness.apt import Apt
-from harness.build import Kernel
-from harness.disassembly import TRAP, functions
+from harness import host
 from harness.host import ROOT
+from harness.kernel import download, kernels, source
+from harness.kernel.apt import Apt
+from harness.kernel.build import Kernel
+from harness.kernel.disassembly import TRAP, functions
 
 from ..support import SETTINGS, on_base
 from .support import CLANG_19
@@ -31,7 +32,7 @@ class Debian(unittest.TestCase):
         commands = textwrap.dedent(re.search(r"(?s)\n(    mkdir debian/.*?)\n\n", page)[1])
         host.need("quilt")
         with host.scratch(settings.cache, "debian") as work:
-            apt = Apt(work, "deb-src", download.DEBIAN_RELEASES.get(base, download.NEWER_KERNELS))
+            apt = Apt(work, "deb-src", download.DEBIAN_SUITES.get(base, download.NEWER_KERNELS))
             version = dict(download.newest_first(base, apt.versions("linux")))
             package = f"linux={version[source.version(settings)]}"
             apt.call("apt-get", "source", "--download-only", "--diff-only", package)
@@ -43,9 +44,9 @@ class Debian(unittest.TestCase):
             ours = source.patches(settings.patch_dir)
             text = "".join((queue / name).read_text(errors="replace") for name in theirs)
             names = {*re.findall(r"(?m)^(?:---|\+\+\+) [^/\s]+/(\S+)", text), *source.touched(ours)}
-            stock = source.stock(settings)
-            names = source.stored(settings, "ls-tree", "--name-only", stock, *names).split()
-            source.stored(settings, "archive", "-o", work / "files.tar", stock, *names)
+            mainline = source.mainline(settings)
+            names = source.stored(settings, "ls-tree", "--name-only", mainline, *names).split()
+            source.stored(settings, "archive", "-o", work / "files.tar", mainline, *names)
             host.run("tar", "-xf", work / "files.tar", cwd=tree)
 
             host.run("sh", "-ec", commands, cwd=tree, env={"P": str(settings.patch_dir)})
@@ -64,25 +65,26 @@ class Debian(unittest.TestCase):
     def test_no_symbol_version_changes_on_6_12(self):
         """Debian's 6.12 has CONFIG_MODVERSIONS, and its 7.3 does not."""
         settings = on_base("6.12")
-        span = (source.stock(settings), source.patched(settings))
+        span = (source.mainline(settings), source.patched(settings))
         changed = source.stored(settings, "diff", "--name-only", "--diff-filter=M", *span).split()
         objects = [*EXPORTERS, *(name[:-1] + "o" for name in changed if name.endswith(".c"))]
         objects = [name for name in objects if "lkdtm" not in name]
+        new = ["lib/refcount_report.o"]
 
         def versions(name, *extra):
             fragments = ("modversions", *extra)
             kernel = Kernel(settings, name, fragments, patched=bool(extra), preset="defconfig")
             kernel.configure()
-            kernel.make(*objects)
-            paths = (kernel.out / name for name in objects)
+            kernel.make(*objects, *new * bool(extra))
+            paths = (kernel.out / name for name in objects + new * bool(extra))
             records = "".join(path.with_name(f".{path.name}.cmd").read_text() for path in paths)
             return dict(re.findall(r"(?m)^#SYMVER (\S+) (\S+)", records))
 
-        stock, series = versions("crc-stock"), versions("crc-series", "fast")
-        print(f"      compared {len(stock)} CRCs", file=sys.stderr)
-        self.assertLess({"refcount_warn_saturate", "lockref_get", "sk_free"}, set(stock))
+        mainline, series = versions("crc-mainline"), versions("crc-series", "fast")
+        print(f"      compared {len(mainline)} CRCs", file=sys.stderr)
+        self.assertLess({"refcount_warn_saturate", "lockref_get", "sk_free"}, set(mainline))
         self.assertIn("refcount_saturate_from", series)
-        self.assertEqual({name: series.get(name) for name in stock}, stock)
+        self.assertEqual({name: series.get(name) for name in mainline}, mainline)
 
 
 def rust_tools():

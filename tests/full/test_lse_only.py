@@ -8,19 +8,18 @@ import unittest
 from dataclasses import replace
 from pathlib import Path
 
-from harness import host, judge, kernels
-from harness.build import Kernel, build
-from harness.debugger import PC, debug
-from harness.disassembly import TOOLS, functions, symbols
-from harness.guest import Guest
+from harness import host
+from harness.kernel import judge
+from harness.kernel.build import build, guest_module, module_sources, modules, prepare
+from harness.kernel.debugger import PC, debug
+from harness.kernel.disassembly import TOOLS, TRAP, functions, symbols
+from harness.kernel.guest import Guest, program
 from harness.settings import CPUS
 
-from ..support import DEMO, SETTINGS, boot, check_suites, on_base, probe, suites_guest
-from .support import CLANG_22
+from ..support import DEMO, SETTINGS, boot, check_suites, probe, suites_guest
+from .support import LSE_ONLY as KERNEL
+from .support import NO_BUG
 
-# make bench builds and boots one with GCC.
-KERNEL = kernels.demo(replace(SETTINGS, lse_only=True, compiler=CLANG_22))
-ONLY = ("lse-only", "atomic64")
 FIRMWARE = Path("/usr/share/qemu-efi-aarch64/QEMU_EFI.fd")
 LSE = re.compile(r"(cas|swp|(ld|st)(add|clr|eor|set|[su]max|[su]min))\w* ")
 MRS_ISAR0_X3 = 0xD5380603 - (1 << 32)
@@ -35,7 +34,8 @@ def loads_with_and_without_the_trap(case, kernel):
         case.assertEqual([insn for insn in code if re.match("lda?x[rp]", insn)], [])
         log = boot(kernel, "LSE", "either", "step bug insmod probe.ko bug=frameless", module)
         case.assertIn(f"after inc from 0: {judge.SATURATED}", log.step("bug"))
-        case.assertEqual("pc : probe_inc+" in log.step("bug"), fast)
+        case.assertEqual("pc : probe_inc+" in log.step("bug"), fast and kernel.has("BUG"))
+        case.assertEqual(any(map(TRAP.match, code)), fast)
 
 
 class LseOnly(unittest.TestCase):
@@ -48,17 +48,46 @@ class LseOnly(unittest.TestCase):
 
         code = functions(kernel.out / "vmlinux")
         storing = {f.name for f in code if any(re.match("stl?x[rp]", i) for i in f.code.values())}
-        allowed = "futex|swp_handler|kpti|__idmap|scondary_cpu_wait"
+        allowed = "futex|swp_handler|kpti|__idmap|scondary_cpu_wait|swap_desc"
         self.assertEqual({name for name in storing if not re.search(allowed, name)}, set())
+        # No padding either.
+        text = "\n".join(insn for f in code for insn in f.code.values())
+        self.assertNotRegex(text, r"(?m)^swp.*\nnop\nnop\nnop")
+        return log
 
-    def test_suites_atomic64_and_no_fallback(self):
-        self.suites(KERNEL)
+    def test_clang_22_with_kcsan_and_64k_pages(self):
+        self.assertRegex(self.suites(KERNEL).boot, r"(?s)clang version 22\..*kcsan: enabled early")
+        # Only the weak memory model sees barriers: a release, and the last put's acquire.
+        weak = "KCFLAGS=-DCONFIG_KCSAN_WEAK_MEMORY=1"
+        module = modules(build(KERNEL), "weak", module_sources("probe"), weak)[0]
+        calls = host.run("aarch64-linux-gnu-objdump", "-dr", module)
+        barriers = dict.fromkeys(("inc", "add", "inc_not_zero"), 0)
+        barriers |= {"dec": 1, "dec_and_test": 2, "sub_and_test": 2}
+        for name, count in barriers.items():
+            body = re.search(rf"(?s)<probe_{name}>:\n(.*?)\n\n", calls)[1]
+            self.assertIn("__kcsan_check_access", body, name)
+            self.assertEqual(body.count("\t__tsan_atomic_signal_fence"), count, name)
 
-    def test_on_6_18(self):
-        self.suites(Kernel(on_base("6.18"), "lse-only", (*kernels.TESTED, *ONLY)))
+    def test_on_6_12_without_the_trap_or_warnings(self):
+        self.suites(NO_BUG)
 
-    def test_on_6_12_without_the_trap(self):
-        self.suites(Kernel(on_base("6.12"), "lse-only", (*kernels.SMALL, "suites", *ONLY)))
+    def test_no_trap_in_hyp_the_efi_stub_or_pi(self):
+        code = functions(build(KERNEL).out / "vmlinux")
+        for prefix in ("__efistub_", "__pi_", "__kvm_nvhe_"):
+            insns = [i for f in code if f.name.startswith(prefix) for i in f.code.values()]
+            self.assertTrue(insns and not any(map(TRAP.match, insns)), prefix)
+
+    def test_kexec_cannot_refuse_it(self):
+        """It boots on a CPU with LSE, and on one without it is silent, as its page says."""
+        for path, cpu in CPUS.items():
+            files = program(DEMO, "neighbours"), build(KERNEL).image
+            guest = Guest(DEMO, cpu, "kexec", "/neighbours kexec /Image", files, smp=1, timeout=30)
+            if path == "LSE":
+                guest.run()
+            else:
+                self.assertRaisesRegex(host.Error, "hung", guest.run)
+            before, bye, after = guest.read_log().text.partition("Bye!")
+            self.assertEqual((bye, "Booting Linux" in after), ("Bye!", path == "LSE"))
 
     def test_hyp_starts(self):
         for mode in ("nvhe", "protected"):
@@ -129,13 +158,19 @@ class LseOnly(unittest.TestCase):
 
     def test_modules(self):
         load = "step load insmod probe.ko bug=frameless"
+        # The twin has the demo kernel's configuration in all else, so only the option can matter.
+        twin = replace(
+            DEMO, name=f"{DEMO.name}-twin-lse-only", fragments=(*DEMO.fragments, "lse-only")
+        )
         with host.scratch(SETTINGS.cache, "strip") as work:
-            module = Path(shutil.copy(probe(KERNEL), work))
+            module = Path(shutil.copy(guest_module(prepare(twin), "probe"), work))
             host.run(f"{TOOLS}strip", "--strip-unneeded", module)
             status, text = boot(DEMO, "LL/SC", "lse-module", load, module).result("load")
-            self.assertNotEqual(status, 0)
-            self.assertIn("Unknown symbol arm64_lse_only", text)
-            self.assertIn("after inc from 0", boot(KERNEL, "LSE", "own", load, module).step("load"))
-        self.assertIn(
-            "after inc from 0", boot(KERNEL, "LSE", "usual", load, probe(DEMO)).step("load")
+        self.assertNotEqual(status, 0)
+        self.assertIn("Unknown symbol arm64_lse_only", text)
+
+        fragments = tuple(name for name in KERNEL.fragments if name != "lse-only")
+        usual = guest_module(
+            prepare(replace(KERNEL, name="with-ll-sc", fragments=fragments)), "probe"
         )
+        self.assertIn("after inc from 0", boot(KERNEL, "LSE", "usual", load, usual).step("load"))

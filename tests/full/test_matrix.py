@@ -1,116 +1,156 @@
 # SPDX-License-Identifier: GPL-2.0
 """The suites and LKDTM under other configurations, compilers, CPUs and architectures."""
 
-import re
 import unittest
 from dataclasses import replace
 
-from harness import host, judge, kernels
-from harness.build import Kernel, build, guest_module, module_sources, modules
-from harness.guest import Guest, program
+from harness import host
+from harness.kernel import demo, judge, kernels
+from harness.kernel.build import build, guest_module, prepare
+from harness.kernel.disassembly import TOOLS
+from harness.kernel.guest import Guest, program
 from harness.settings import CPUS
 
-from .. import test_reports
+from ..bench import test_hwbench
+from ..kernel import test_reports, test_soak
+from ..kernel.test_reports import check_helpers
+from ..ledger.support import BUGS, LEDGER
+from ..ledger.test_ledger import THREE, blamed, check_solves
+from ..series.test_series import check_defconfig
 from ..support import (
     DEMO,
+    PAUTH,
     SPLAT,
     SUITES,
     boot,
     check_ktap,
     check_suites,
     frames,
-    on_base,
     on_both_paths,
     probe,
     suites_guest,
 )
-from ..test_reports import PAUTH, check_helpers
-from .support import CLANG_19, CLANG_22, GCC, OFF, X86, gcc_15, variant
+from .support import HARDENED, LONG_TERM, OFF, X86, checked
 
 
-class RecipeWithOptionOff(test_reports.Recipe):
-    kernel = OFF
+def suites(case, kernel, append="", cpus=CPUS):
+    logs = [suites_guest(kernel, cpu, append=append).run() for cpu in cpus.values()]
+    for path, log in zip(cpus, logs, strict=True):
+        check_suites(case, kernel, log, path)
+    check_helpers(case, kernel)
+    return logs
 
 
-class RecipeOnX86(test_reports.Recipe):
+class Checked(unittest.TestCase):
+    """GCC 15 with KASAN, lockdep, PREEMPT_RT, -Os and the debugging aids."""
+
+    def test_suites_with_the_history(self):
+        for log in suites(self, checked(), "trace_event=refcount:*"):
+            self.assertRegex(log.boot, r"(?s)Linux version .* 15\.\d.*PREEMPT_RT.*Lock dependency")
+
+    @on_both_paths
+    def test_kasan_sees_a_get_on_a_freed_object(self, path):
+        log = boot(checked(), path, "freed", "step get insmod probe.ko bug=freed", probe(checked()))
+        self.assertRegex(log.step("get"), r"BUG: KASAN: slab-use-after-free in probe_inc")
+        self.assertEqual(judge.warnings_in(log.text), [])
+
+    def test_the_ledger_is_clean(self):
+        kernel = build(checked())
+        script = f"""
+            ifconfig lo up; step load /oldbugs load 5
+            insmod careless.ko; rmmod careless
+            cat {LEDGER} > /dev/null; echo key_alloc > {LEDGER}; /oldbugs load 2; echo > {LEDGER}
+        """
+        files = program(kernel, "oldbugs"), guest_module(kernel, "careless")
+        append = "refcount_ledger=all refcount_show_objects"
+        log, findings = blamed(script, append, *files, kernel=kernel)
+        log.step("load")
+        self.assertRegex(log.boot, r"(?s)PREEMPT_RT.*Lock dependency.*")
+        self.assertIn("KernelAddressSanitizer initialized", log.boot)
+        self.assertRegex(findings, r"^#1  one put too many.*careless_ioctl")
+        self.assertEqual(len(SPLAT.findall(log.text)), len(judge.warnings_in(log.text)), log.where)
+
+    def test_soak_under_kasan(self):
+        test_soak.check_passes(self, checked(), 32)
+
+    def test_refcount_bench_under_androids_seccomp_rules(self):
+        script = "step glibc /neighbours android /bin/busybox true\n"
+        script += "step ours sh -c '/neighbours android /usual --quick 2>&1 | grep shared'"
+        files = test_hwbench.program(), program(checked(), "neighbours")
+        log = boot(checked(), "LSE", "android", script, *files, smp=2)
+        self.assertEqual(log.result("glibc")[0], 128 + 31)
+        self.assertIn("get_put (shared by 2 CPUs)", log.step("ours"))
+
+
+class OnX86(test_reports.Recipe):
     # This machine has no entropy, so its hashed addresses are all alike.
     kernel, append = X86, f"{Guest.append} no_hash_pointers"
 
+    def test_suites_with_page_table_isolation(self):
+        script = "step msr /neighbours; step symbol grep -w entry_SYSCALL_64 /proc/kallsyms"
+        log = suites_guest(X86, "Nehalem", script, "pti=on", program(X86, "neighbours")).run()
+        check_suites(self, X86, log, "LL/SC")
+        check_helpers(self, X86)
+        self.assertIn("page tables isolation: enabled", log.boot)
+        self.assertEqual(log.step("msr").strip(), log.step("symbol").split()[0])
 
-class Matrix(unittest.TestCase):
-    def suites(self, kernel, append="", cpus=CPUS):
-        logs = [suites_guest(kernel, cpu, append=append).run() for cpu in cpus.values()]
-        for path, log in zip(cpus, logs, strict=True):
-            check_suites(self, kernel, log, path)
-        check_helpers(self, kernel)
-        return logs
+    def test_the_ledger_solves_three_bugs_without_the_trap(self):
+        check_solves(self, X86, "LL/SC", THREE)
 
-    def test_option_off(self):
-        self.suites(OFF)
 
-    def test_kasan_and_lockdep(self):
-        kernel = variant("kasan+lockdep", GCC, "history")
-        for log in self.suites(kernel, append="trace_event=refcount:*"):
-            self.assertIn("Lock dependency validator", log.boot)
-        for path in CPUS:
-            log = boot(kernel, path, "freed", "step get insmod probe.ko bug=freed", probe(kernel))
-            self.assertRegex(log.step("get"), r"BUG: KASAN: slab-use-after-free in probe_inc")
-            self.assertEqual(judge.warnings_in(log.text), [])
-
-    def test_clang_22_with_kcsan_and_64k_pages(self):
-        kernel = variant("kcsan+64k", CLANG_22)
-        for log in self.suites(kernel):
-            self.assertRegex(log.boot, r"(?s)clang version 22\..*kcsan: enabled early")
-        # Only the weak memory model sees barriers: a release, and the last put's acquire.
-        weak = "KCFLAGS=-DCONFIG_KCSAN_WEAK_MEMORY=1"
-        module = modules(build(kernel), "weak", module_sources("probe"), weak)[0]
-        calls = host.run("aarch64-linux-gnu-objdump", "-dr", module)
-        barriers = dict.fromkeys(("inc", "add", "inc_not_zero"), 0)
-        barriers |= {"dec": 1, "dec_and_test": 2, "sub_and_test": 2}
-        for name, count in barriers.items():
-            body = re.search(rf"(?s)<probe_{name}>:\n(.*?)\n\n", calls)[1]
-            self.assertIn("__kcsan_check_access", body, name)
-            self.assertEqual(body.count("\t__tsan_atomic_signal_fence"), count, name)
-
-    def test_gcc_15_with_preempt_rt_and_os(self):
-        for log in self.suites(variant("rt+os", gcc_15(), "history")):
-            self.assertRegex(log.boot, r"Linux version .* 15\.\d.*PREEMPT_RT")
-
-    def long_term(self, base):
-        kernel = kernels.demo(on_base(base))
-        for log in self.suites(kernel):
+class LongTerm(unittest.TestCase):
+    def check(self, base):
+        kernel = LONG_TERM[base]
+        for log in suites(self, kernel):
             self.assertIn(f"Linux version {base}.", log.boot)
-        report = boot(
-            kernel, "LSE", "caller", "step bug insmod probe.ko bug=frameless", probe(kernel)
-        )
-        self.assertRegex(report.step("bug"), r"Call trace:\n probe_inc\+.*\n frameless\+")
+        script = f"step bug insmod probe.ko bug=frameless; fire {judge.EXTRA_PUT}"
+        append = "refcount_ledger=widget_owner refcount_show_objects slab_debug=U"
+        log, findings = blamed(script, append, probe(kernel), kernel=kernel)
+        self.assertRegex(log.step("bug"), r"Call trace:\n probe_inc\+.*\n frameless\+")
+        self.assertRegex(findings, r"^#1 .*widget_careless_user")
+        self.assertIn("Free path: widget_honest_user", log.text)
 
-    def without_lse(self, base):
-        kernel = Kernel(on_base(base), "no-lse", (*kernels.TESTED, "matrix/no-lse"))
-        self.suites(kernel)
-        code = host.run("aarch64-linux-gnu-objdump", "-d", probe(kernel))
+        # These kernels can be built without LSE, and such a module loads into any.
+        twin = kernels.twin(kernel, True)
+        fragments = (*twin.fragments, "matrix/no-lse")
+        module = guest_module(prepare(replace(twin, name="no-lse", fragments=fragments)), "probe")
+        code = host.run(f"{TOOLS}objdump", "-d", module)
         self.assertEqual(("ldxr" in code, "ldadd" in code), (True, False))
-
-    def test_no_lse_6_18(self):
-        self.without_lse("6.18")
-
-    def test_no_lse_6_12(self):
-        self.without_lse("6.12")
+        log = boot(kernel, "LSE", "no-lse", "step bug insmod probe.ko bug=frameless", module)
+        self.assertIn(f"after inc from 0: {judge.SATURATED}", log.step("bug"))
 
     def test_linux_6_18(self):
-        self.long_term("6.18")
+        self.check("6.18")
 
     def test_linux_6_12(self):
-        self.long_term("6.12")
+        self.check("6.12")
+
+    def test_defconfig_on_6_18(self):
+        check_defconfig(self, LONG_TERM["6.18"].settings)
+
+    def test_defconfig_on_6_12(self):
+        check_defconfig(self, LONG_TERM["6.12"].settings)
+
+
+class Matrix(unittest.TestCase):
+    @on_both_paths
+    def test_option_off(self, path):
+        script = "fire_all; step load insmod probe.ko bug=frameless"
+        log = boot(OFF, path, "off", script, probe(OFF, True))
+        self.assertEqual([v for v in judge.judge(log, path, fast=False) if v.problem], [])
+        self.assertRegex(log.step("load"), rf"(?s)pc : probe_inc\+.*from 0: {judge.SATURATED}")
+
+    def test_the_ledger_solves_five_more_bugs(self):
+        check_solves(self, DEMO, "LSE", [bug for bug in BUGS if bug not in THREE])
 
     def test_pseudo_nmi(self):
-        for log in self.suites(DEMO, append="irqchip.gicv3_pseudo_nmi=1"):
+        for log in suites(self, DEMO, append="irqchip.gicv3_pseudo_nmi=1"):
             self.assertIn("Pseudo-NMIs enabled", log.boot)
 
     @on_both_paths
     def test_a_trap_in_a_pseudo_nmi(self, path):
         module = guest_module(build(DEMO), "nmi")
-        append = f"{Guest.append} irqchip.gicv3_pseudo_nmi=1 slab_debug=U"
+        append = f"{demo.APPEND} irqchip.gicv3_pseudo_nmi=1 refcount_ledger=all"
         report = boot(DEMO, path, "nmi", "step nmi insmod nmi.ko", module, append=append).step(
             "nmi"
         )
@@ -118,7 +158,8 @@ class Matrix(unittest.TestCase):
         self.assertEqual(judge.warnings_in(report), [judge.FROM_ZERO])
         self.assertEqual(len(SPLAT.findall(report)), 1)
         self.assertRegex(" ".join(frames(report)), "^get_in_nmi .*el1h_64_irq spin_with_irqs_off")
-        self.assertRegex(report, r"(?s)is in slab nmi_bait .*Free path:.* nmi_init\+")
+        self.assertRegex(report, r"(?s)is in slab nmi_bait .*Free path: nmi_init\+")
+        self.assertRegex(report, r"refcount_ledger: .* op=get .* at get_in_nmi")
 
     def test_panic_on_warn(self):
         for cpu in CPUS.values():
@@ -130,13 +171,9 @@ class Matrix(unittest.TestCase):
             self.assertEqual(log.last_step(), f"step {judge.TRIGGERS[0]}")
             self.assertRegex(log.text, r"(?s)pc : lkdtm_.*Kernel panic .*: panic_on_warn set")
 
-    def test_clang_19_and_no_bug(self):
-        for log in self.suites(variant("no-bug", CLANG_19)):
-            self.assertIn("clang version 19.", log.boot)
-
     def test_clang_19_with_lto_cfi_bti_and_scs(self):
         """Kconfig refuses BTI with Clang 21 and later."""
-        logs = self.suites(variant("clang-hardened", CLANG_19), cpus={**CPUS, "LSE": PAUTH})
+        logs = suites(self, HARDENED, cpus={**CPUS, "LSE": PAUTH})
         self.assertIn("detected: Branch Target Identification", logs[0].boot)
         self.assertIn("clang version 19.", logs[0].boot)
 
@@ -146,15 +183,6 @@ class Matrix(unittest.TestCase):
         log = Guest(DEMO, PAUTH, "pauth", script, files).run().check_complete()
         self.assertIn("detected: Address authentication", log.boot)
         self.assertEqual(log.step("keys"), "off: listed 0 signs 0; on: listed 1 signs 1\n")
-        self.assertRegex(log.step("report"), r"\nlr : frameless\+0x")
+        self.assertRegex(log.step("report"), r"Call trace:\n probe_inc\+.*\n frameless\+0x")
         self.assertEqual([v.problem for v in judge.judge(log, "LSE") if v.problem], [])
         self.assertNotRegex(log.text, r"\nlr : 0x")
-
-    def test_x86_with_page_table_isolation(self):
-        script = "step msr /neighbours; step symbol grep -w entry_SYSCALL_64 /proc/kallsyms"
-        guest = suites_guest(X86, "Nehalem", script, "pti=on", program(X86, "neighbours"))
-        log = guest.run()
-        check_suites(self, X86, log, "LL/SC")
-        check_helpers(self, X86)
-        self.assertIn("page tables isolation: enabled", log.boot)
-        self.assertEqual(log.step("msr").strip(), log.step("symbol").split()[0])

@@ -6,12 +6,12 @@ import sys
 import unittest
 from typing import NamedTuple
 
-from harness import source
-from harness.build import module_sources, modules
+from harness.kernel import source
+from harness.kernel.build import module_sources, modules
 from harness.settings import CPUS
 
-from ..support import COMPILERS, DEMO, NO_HISTORY, SETTINGS, boot, has_acquire, maker, show
-from ..test_disassembly import ordering_problems
+from ..kernel.test_disassembly import ordering_problems
+from ..support import COMPILERS, DEMO, NO_HISTORY, SETTINGS, boot, has_limited, maker, show
 
 LSE = "arch/arm64/include/asm/atomic_lse.h"
 LL_SC = "arch/arm64/include/asm/atomic_ll_sc.h"
@@ -85,10 +85,13 @@ def build_all(kernel, name, mutants, code):
     return modules(kernel, name, {**files, "Kbuild": kbuild.encode()})
 
 
+def original():
+    return Mutant("original", GLUE, (DEMO.src / GLUE).read_text())
+
+
 def failing(kernel, name, suite, candidates):
     """Return those of the mutants on which a suite fails. The original has to pass it."""
-    original = Mutant("original", GLUE, (DEMO.src / GLUE).read_text())
-    everyone = [original, *candidates]
+    everyone = [original(), *candidates]
     built = build_all(kernel, name, everyone, (DEMO.src / f"lib/tests/{suite}_kunit.c").read_text())
     verdicts = {mutant: set() for mutant in everyone}
     for path in CPUS:
@@ -100,7 +103,7 @@ def failing(kernel, name, suite, candidates):
         )
         for ko, mutant in ours.items():
             verdicts[mutant].add(re.search(r"(?m)^(ok|not ok) 1 mutant_", log.step(ko.stem))[1])
-    assert verdicts.pop(original) == {"ok"}, "the suite fails without a mutation"
+    assert verdicts.pop(original()) == {"ok"}, "the suite fails without a mutation"
     return {mutant for mutant, seen in verdicts.items() if "not ok" in seen}
 
 
@@ -114,13 +117,15 @@ class Mutation(unittest.TestCase):
         rest = [mutant for mutant in logic if mutant not in killed]
         killed |= dict.fromkeys(failing(kernel, "racers", "refcount_race", rest), "a race")
         sources = module_sources("probe")
-        code = "#include <linux/module.h>\n" + "#define HAVE_ACQUIRE\n" * has_acquire()
+        code = "#include <linux/module.h>\n" + "#define HAVE_LIMITED\n" * has_limited()
         code += (
             sources["operations.c"]
             .decode()
             .replace('#include "operations.h"', sources["operations.h"].decode())
         )
-        built = build_all(kernel, "orders", ordering, code + 'MODULE_LICENSE("GPL");\n')
+        code += 'MODULE_LICENSE("GPL");\n'
+        control, *built = build_all(kernel, "orders", [original(), *ordering], code)
+        self.assertEqual(ordering_problems(control), [], "the check fails without a mutation")
         for mutant, module in zip(ordering, built, strict=True):
             if ordering_problems(module):
                 killed[mutant] = "the disassembly"
@@ -139,14 +144,14 @@ class Mutation(unittest.TestCase):
                 self.kill(tools)
 
     def test_the_suite_fails_without_each_generic_fix(self):
-        stock = source.stock(SETTINGS)
+        mainline = source.mainline(SETTINGS)
         text = (DEMO.src / COMMON).read_text().replace("\n#endif /* _LINUX_REFCOUNT_H */", "")
         # Mainline's function, under another name that the suite's calls are pointed at.
-        old = re.search(r"(?s)\nbool refcount_dec_not_one.*?\n}\n", show(stock, "lib/refcount.c"))[
-            0
-        ]
+        old = re.search(
+            r"(?s)\nbool refcount_dec_not_one.*?\n}\n", show(mainline, "lib/refcount.c")
+        )[0]
         unfixed = {"dec_not_one": f"#define refcount_dec_not_one unfixed\nstatic inline{old}"}
-        if has_acquire():
+        if has_limited():
             unfixed["acquire"] = (
                 "#define refcount_add_not_zero_acquire(i, r) "
                 "__refcount_add_not_zero_limited_acquire(i, r, NULL, INT_MAX)\n"

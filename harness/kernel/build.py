@@ -1,0 +1,197 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Configure and build kernels, and modules for them."""
+
+import functools
+import hashlib
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import host
+from ..host import ROOT, Arg, Error, run, say
+from ..settings import Settings
+from . import compiler, source
+from .compiler import GCC, X86_GCC, Compiler
+from .kconfig import check_options, differences, options, read_users, text_of
+
+OUR_OPTIONS = "REFCOUNT|LOCKREF|LSE_ONLY"
+# Equal sources give equal images.
+BUILD_ENV = {
+    "KBUILD_BUILD_TIMESTAMP": "2000-01-01",
+    "KBUILD_BUILD_VERSION": "1",
+    "KBUILD_BUILD_USER": "build",
+    "KBUILD_BUILD_HOST": "localhost",
+}
+
+
+def drop_unfinished(folder: Path) -> None:
+    """Delete what a killed build was writing. Kbuild saves a command after it ends."""
+    for record in folder.rglob(".*.cmd"):
+        target = record.with_name(record.name[1:-4])
+        if target.is_file() and target.stat().st_mtime_ns > record.stat().st_mtime_ns:
+            target.unlink()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A starting configuration plus fragments from configs/, built in a folder of its own."""
+
+    settings: Settings
+    name: str
+    fragments: tuple[str, ...]
+    compiler: Compiler = GCC
+    patched: bool = True
+    start: Path | None = None  # a user's .config, in place of the preset
+    preset: str = "tinyconfig"
+    headers: Path | None = None  # these hide the kernel's own
+
+    @property
+    def src(self) -> Path:
+        return source.tree(self.settings, self.patched)
+
+    @property
+    def out(self) -> Path:
+        return self.settings.cache / self.settings.base / "build" / self.name
+
+    @property
+    def arch(self) -> str:
+        return self.compiler.arch
+
+    @property
+    def cross(self) -> str:
+        """Return the prefix of a GCC that has a C library for the guest."""
+        return (GCC if self.arch == "arm64" else X86_GCC).cross
+
+    @property
+    def image(self) -> Path:
+        return self.out / (
+            "arch/arm64/boot/Image" if self.arch == "arm64" else "arch/x86/boot/bzImage"
+        )
+
+    @property
+    def wanted(self) -> dict[str, str]:
+        """Merge the fragments, each followed by its namesake in configs/<base>/, if any."""
+        files = []
+        for name in self.fragments:
+            files.append(ROOT / "configs" / f"{name}.config")
+            files += (ROOT / "configs").glob(f"{self.settings.base}/{name}.config")
+        found = options("\n".join(file.read_text() for file in files))
+        return {k: v for k, v in found.items() if self.patched or not re.search(OUR_OPTIONS, k)}
+
+    @property
+    def config(self) -> dict[str, str]:
+        return options((self.out / ".config").read_text())
+
+    def has(self, option: str) -> bool:
+        return self.config.get(f"CONFIG_{option}", "n") != "n"
+
+    def atomics(self, path: str) -> str:
+        """Name the atomics that it runs on a CPU that has those of path."""
+        asked = self.config if self.start else self.wanted
+        return "LL/SC" if asked.get("CONFIG_ARM64_USE_LSE_ATOMICS") == "n" else path
+
+    def make(self, *args: Arg, log: str = "make", src: Path | None = None) -> str:
+        """Run Kbuild and return what it printed."""
+        path = self.out / f"{log}.log"
+        where = (f"O={self.out}", f"ARCH={self.arch}", self.compiler.variable)
+        if self.compiler.suffix:
+            args = (f"CC={self.compiler.cc}", *args)
+        if self.headers:
+            # Kbuild cannot take the space that the repository's path may have.
+            shutil.copytree(self.headers, self.out / "headers", dirs_exist_ok=True)
+            args = (f"NOSTDINC_FLAGS=-nostdinc -I{self.out}/headers", *args)
+        command = ("make", f"-j{self.settings.jobs}", *where, *args)
+        host.run_long(f"{self.name}: {log}", path, *command, cwd=src or self.src, env=BUILD_ENV)
+        return path.read_text(errors="replace")
+
+    def configure(self) -> None:
+        host.need(*host.BASIC)
+        compiler.check(self.compiler)
+        if self.start or self.preset != "tinyconfig":
+            host.need("openssl/bio.h", "openssl", "cpio")
+        if self.arch != "arm64":
+            host.need("gelf.h")
+        if re.search(r"[\s:]", str(self.out)):
+            cache = self.settings.cache
+            raise Error(f"Kbuild cannot build under '{cache}'; set CACHE= to a plainer path")
+        text = text_of(self.wanted)
+        start = text_of(read_users(self.start)) if self.start else self.preset
+        commit = (source.patched if self.patched else source.mainline)(self.settings)
+        content = source.content(self.settings, commit)
+        inputs = hashlib.sha256(
+            f"{start}{text}{content}{self.compiler.version}".encode()
+        ).hexdigest()
+        stamp = self.out / "configured"
+        if not stamp.exists() or stamp.read_text() != inputs:
+            stamp.unlink(missing_ok=True)
+            if self.start:
+                host.write_if_changed(self.out / ".config", start.encode())
+            self.make("olddefconfig" if self.start else self.preset, log="configure")
+            (self.out / "start.config").write_text(text_of(self.config))
+            merge = self.src / "scripts/kconfig/merge_config.sh"
+            (self.out / "wanted.config").write_text(text)
+            run(merge, "-m", ".config", "wanted.config", cwd=self.out)
+            self.make("olddefconfig", log="configure")
+            stamp.write_text(inputs)
+        check_options(self.wanted, self.config)
+
+    def added(self) -> list[str]:
+        """Return the lines of the fragments that the starting configuration lacked."""
+        names = differences(self.wanted, options((self.out / "start.config").read_text()))
+        return text_of({name: self.wanted[name] for name in names}).splitlines()
+
+
+@functools.cache
+def prepare(kernel: Kernel) -> Kernel:
+    """Build only what it takes to compile modules and single objects."""
+    kernel.configure()
+    kernel.make("modules_prepare", log="prepare")
+    return kernel
+
+
+@functools.cache
+def build(kernel: Kernel) -> Kernel:
+    kernel.configure()
+    say(f"building kernel '{kernel.name}' in {kernel.out}")
+    busy = kernel.out / "building"
+    if busy.exists():
+        drop_unfinished(kernel.out)
+    busy.touch()
+    # A full-size configuration has thousands of modules that no guest loads.
+    modular = "modules_prepare" if kernel.start else "modules"
+    kernel.make(kernel.image.name, *[modular] * kernel.has("MODULES"), log="build")
+    if kernel.start and kernel.has("MODULES"):
+        shutil.copy(kernel.out / "vmlinux.symvers", kernel.out / "Module.symvers")
+    busy.unlink()
+    return kernel
+
+
+def external(kernel: Kernel, name: str, files: Mapping[str, bytes], *args: str) -> Path:
+    """Run Kbuild on a Kbuild file and its sources, for a prepared kernel. Return their folder."""
+    folder = kernel.out / "external" / name
+    for file, data in files.items():
+        host.write_if_changed(folder / file, data)
+    kernel.make(f"M={folder}", *args, log=name)
+    return folder
+
+
+def modules(kernel: Kernel, name: str, files: Mapping[str, bytes], *args: str) -> list[Path]:
+    # A kernel that is only prepared has no list of exports to check against.
+    unchecked = [] if (kernel.out / "vmlinux").exists() else ["KBUILD_MODPOST_WARN=1"]
+    folder = external(kernel, name, files, "modules", *unchecked, *args)
+    return [
+        folder / Path(o).with_suffix(".ko") for o in (folder / "modules.order").read_text().split()
+    ]
+
+
+def module_sources(name: str) -> dict[str, bytes]:
+    files = (ROOT / "guest/forms.mk", *(ROOT / "guest" / name).iterdir())
+    return {file.name: file.read_bytes() for file in files}
+
+
+@functools.cache
+def guest_module(kernel: Kernel, name: str) -> Path:
+    """Build the module in guest/<name>/, for a kernel that is built or prepared."""
+    return modules(kernel, name, module_sources(name))[0]

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Read arm64 objects with binutils."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from ..host import run
+
+TOOLS = "aarch64-linux-gnu-"
+TRAP = re.compile(r"brk #0x[67][0-9a-f]{3}$")
+
+
+class Function(NamedTuple):
+    name: str
+    code: dict[int, str]  # by address
+
+
+def functions(path: Path, *options: str) -> list[Function]:
+    """Return every run of code with the symbol before it. Static names can repeat."""
+    found: list[Function] = []
+    for line in run(f"{TOOLS}objdump", "-d", "--no-show-raw-insn", *options, path).splitlines():
+        if label := re.fullmatch(r"[0-9a-f]+ <(.*)>:", line):
+            found.append(Function(label[1], {}))
+        elif insn := re.match(r"\s*([0-9a-f]+):\t(.*?)\s*(?://.*)?$", line):
+            found[-1].code[int(insn[1], 16)] = insn[2].replace("\t", " ")
+    return found
+
+
+def symbols(path: Path) -> list[tuple[str, int, int]]:
+    """Return the name, address and size of each defined symbol."""
+    rows = map(str.split, run(f"{TOOLS}nm", "-P", "--defined-only", path).splitlines())
+    return [(r[0], int(r[2], 16), int(r[3], 16) if r[3:] else 0) for r in rows]

@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Boot a kernel in QEMU and run a shell script in it."""
+
+import contextlib
+import functools
+import os
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import host
+from ..host import ROOT, Arg, Error, run
+from ..settings import CPUS
+from .build import Kernel, build
+from .busybox import busybox
+from .log import Log, without_replays
+
+MULTI_THREADED = ("-accel", "tcg,thread=multi")
+# One instruction per nanosecond, and nothing from the host that could vary.
+COUNTED = ("-icount", "shift=0,sleep=off", "-rtc", "base=2000-01-01,clock=vm", "-seed", "1")
+# Whatever a user's configuration has as defaults.
+LOGGING = "printk.devkmsg=on printk.time=0 loglevel=7 log_buf_len=4M debugfs=on"
+
+
+@functools.cache
+def qemu(arch: str = "arm64") -> str:
+    """Return the emulator. Call this before a long build that is no use without it."""
+    name = "qemu-system-aarch64" if arch == "arm64" else f"qemu-system-{arch}"
+    host.need(name)
+    if arch == "arm64" and CPUS["LSE"] not in run(name, "-cpu", "help"):
+        raise Error(f"{name} has no {CPUS['LSE']}; that takes QEMU 7.1 or later")
+    return name
+
+
+def pin_vcpus(pid: int) -> None:
+    """Give each of QEMU's CPUs a host CPU to itself."""
+    cores = sorted(os.sched_getaffinity(0))
+    for comm in Path(f"/proc/{pid}/task").glob("*/comm"):
+        # A thread can end at any moment.
+        with contextlib.suppress(OSError):
+            if (name := comm.read_text()).startswith("CPU "):
+                number = int(name[4:].partition("/")[0])
+                os.sched_setaffinity(int(comm.parent.name), {cores[number % len(cores)]})
+
+
+def program(kernel: Kernel, name: str) -> Path:
+    """Build guest/<name>.c for a kernel's architecture."""
+    source, binary = ROOT / "guest" / f"{name}.c", build(kernel).out / "programs" / name
+    binary.parent.mkdir(exist_ok=True)
+    run(f"{kernel.cross}gcc", "-static", "-O2", "-Wall", "-Werror", "-o", binary, source)
+    return binary
+
+
+@dataclass(frozen=True)
+class Guest:
+    """The script runs at the end of guest/init, with the files in its folder, /."""
+
+    kernel: Kernel
+    cpu: str
+    name: str
+    script: str
+    files: Sequence[Path] = ()
+    append: str = "kunit.enable=0"
+    smp: int = 4
+    accel: Sequence[str] = MULTI_THREADED
+    timeout: float = 300
+    pinned: bool = False
+    memory: int = 512  # MB
+
+    @property
+    def log_path(self) -> Path:
+        return self.kernel.out / "logs" / f"{self.name}-{self.cpu.split(',')[0]}.log"
+
+    def initramfs(self) -> Path:
+        folder = self.log_path.with_suffix("")
+        host.write_if_changed(folder / "script", f"{self.script}\n".encode())
+        files = {"init": ROOT / "guest/init", "script": folder / "script"}
+        files |= {"bin/busybox": busybox(self.kernel), "bin/comm": ROOT / "guest/comm"}
+        files |= {file.name: file for file in self.files}
+        lines = [f"dir /{name} 755 0 0" for name in ("bin", "dev", "proc", "sys", "tmp")]
+        lines.append("nod /dev/console 600 0 0 c 5 1")
+        # gen_init_cpio cannot take a path with spaces, but can take a link to one.
+        for number, (name, file) in enumerate(files.items()):
+            (folder / str(number)).unlink(missing_ok=True)
+            (folder / str(number)).symlink_to(file)
+            lines.append(f"file /{name} {number} 755 0 0")
+        (folder / "list").write_text("\n".join([*lines, ""]))
+        with (folder / "cpio").open("wb") as cpio:
+            pack = [str(self.kernel.out / "usr/gen_init_cpio"), "-t", "0", "list"]
+            subprocess.run(pack, cwd=folder, stdout=cpio, check=True)
+        return folder / "cpio"
+
+    def command(self) -> list[Arg]:
+        arm64 = build(self.kernel).arch == "arm64"
+        machine = "virt,gic-version=max" if arm64 else "q35"
+        console = "ttyAMA0" if arm64 else "ttyS0"
+        # Without ACPI, x86 finds one CPU per socket.
+        smp = str(self.smp) if arm64 else f"{self.smp},sockets={self.smp}"
+        append = f"console={console} panic=-1 {LOGGING} {self.append}"
+        return [
+            *(qemu(self.kernel.arch), "-name", "guest,debug-threads=on", "-machine", machine),
+            *("-cpu", self.cpu, "-smp", smp, "-m", str(self.memory), *self.accel),
+            *("-nodefaults", "-display", "none", "-no-reboot", "-append", append),
+            *("-kernel", self.kernel.image, "-initrd", self.initramfs()),
+        ]
+
+    def read_log(self) -> Log:
+        # Line ends become LF here.
+        return Log(without_replays(self.log_path.read_text(errors="replace")), str(self.log_path))
+
+    def run(self) -> Log:
+        """Return the log of a guest that stopped by itself, if only by crashing."""
+        title = f"{self.name} on {self.cpu}"
+        command = (*self.command(), "-serial", "stdio")
+        watch = pin_vcpus if self.pinned else None
+        try:
+            host.run_long(title, self.log_path, *command, timeout=self.timeout, watch=watch)
+        except TimeoutError as error:
+            raise Error(f"the guest hung in {self.read_log().last_step()}: {error}") from error
+        return self.read_log()

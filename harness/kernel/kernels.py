@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The kernels that the make targets build."""
+
+from dataclasses import replace
+
+from ..host import ROOT
+from ..settings import Settings
+from .build import Kernel
+from .compiler import GCC, Compiler
+
+SMALL = ("guest", "lean", "arm64")
+TESTED = (*SMALL, "fast", "suites", "trap-suite")
+# What the benchmarks compare, by the fragments that each adds to the baseline.
+SIDES = {
+    "mainline": (),
+    "off": (),
+    "series": ("fast",),
+    "unchecked": (),
+    "lse-only": ("fast", "lse-only"),
+}
+
+
+def suffix(settings: Settings) -> str:
+    compiler = settings.compiler
+    return "-lse-only" * settings.lse_only + f"-{compiler.name}" * (compiler != GCC)
+
+
+def demo(settings: Settings) -> Kernel:
+    fragments = (*TESTED, "demo", "debug", "workload", *["lse-only"] * settings.lse_only)
+    return Kernel(settings, f"demo{suffix(settings)}", fragments, settings.compiler)
+
+
+def custom(settings: Settings) -> Kernel:
+    """Return the kernel with the user's configuration."""
+    fragments = ("minimum", "fast", *["lse-only"] * settings.lse_only)
+    fragments += ("ledger",) * bool(settings.module)
+    name = f"custom{suffix(settings)}"
+    return Kernel(settings, name, fragments, settings.compiler, start=settings.config)
+
+
+def unpatched(kernel: Kernel) -> Kernel:
+    """Return mainline with the same configuration, less the options of the series."""
+    return replace(kernel, name=f"{kernel.name}-mainline", patched=False)
+
+
+def bench(settings: Settings, compiler: Compiler, side: str) -> Kernel:
+    name, fragments = f"bench-{compiler.name}-{side}", ("baseline", *SIDES[side])
+    headers = ROOT / "guest/unchecked" if side == "unchecked" else None
+    return Kernel(settings, name, fragments, compiler, side != "mainline", headers=headers)
+
+
+def twin(kernel: Kernel, fast: bool, compiler: Compiler | None = None) -> Kernel:
+    """Return a patched kernel to prepare, not build. Its modules fit the kernel given."""
+    compiler = compiler or kernel.compiler
+    kept = [name for name in kernel.fragments if name not in ("fast", "trap-suite")]
+    name = f"{kernel.name}-twin-{'on' if fast else 'off'}-{compiler.name}"
+    fragments = (*kept, *["fast"] * fast)
+    return replace(kernel, name=name, fragments=fragments, compiler=compiler, patched=True)

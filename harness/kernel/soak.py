@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: GPL-2.0
+"""make soak: Debian's stress-ng on a patched kernel, over what takes references."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..host import ROOT, Error, run, say, scratch
+from ..settings import CPUS, Settings
+from ..table import table
+from . import judge, kernels
+from .apt import Apt
+from .build import Kernel, build, guest_module
+from .demo import chosen_kernel
+from .disassembly import TOOLS
+from .guest import Guest
+from .log import SPLAT, Log
+
+# By stress-ng's names, but for the last, which is guest/soak's own.
+STRESSORS = (
+    *("sock", "sockpair", "sockfd", "udp", "fork", "clone", "pthread", "open", "dentry", "rename"),
+    *("pipe", "unshare", "key", "mq", "inotify", "module"),
+)
+# stress-ng's exit codes for a lack of resources and for a missing feature.
+CANNOT_RUN = (3, 4)
+
+
+def stress_ng(cache: Path) -> list[Path]:
+    """Return the arm64 program and the libraries that it needs."""
+    folder = cache / "stress-ng"
+    if not folder.exists():
+        say("getting stress-ng for arm64")
+        with scratch(cache, "stress-ng") as work:
+            root, wanted = Apt(work, "deb").unpack_with_dependencies("stress-ng"), ["stress-ng"]
+            (work / "files").mkdir()
+            for name in wanted:
+                file = next(
+                    path for path in sorted(root.rglob(name)) if path.is_file() and elf(path)
+                )
+                shutil.copy(file, work / "files" / name)
+                needed = re.findall(r"NEEDED +(\S+)", run(f"{TOOLS}objdump", "-p", file))
+                wanted += [library for library in needed if library not in wanted]
+            (work / "files").rename(folder)
+    return sorted(folder.iterdir())
+
+
+def elf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def stress(kernel: Kernel, path: str, names: Sequence[str], seconds: int, append: str = "") -> Log:
+    """Run each stressor for some seconds. The log shows how far a kernel that died got."""
+    files = [*stress_ng(kernel.settings.cache), ROOT / "guest/soak"]
+    if "module" in names and build(kernel).has("MODULE_UNLOAD"):
+        files.append(guest_module(kernel, "visitor"))
+    script = f". /soak; soak {seconds} {' '.join(names)}"
+    timeout = 600 + (3 * seconds + 60) * len(names)
+    append = f"{Guest.append} {append}"
+    log = Guest(
+        kernel, CPUS[path], "soak", script, files, append, timeout=timeout, memory=2048
+    ).run()
+    judge.check_implementation(log, kernel.atomics(path), kernel.has("ARM64_FAST_REFCOUNT"))
+    return log
+
+
+def outcome(log: Log, name: str) -> str:
+    try:
+        status, text = log.result(name)
+    except Error:
+        return "did not end"
+    rounds = re.search(rf"(?m)\b{name} +(\d+) ", text)
+    if not status and rounds and int(rounds[1]):
+        return f"pass ({rounds[1]} rounds)"
+    return "skipped" if status in (0, *CANNOT_RUN) else f"exited with {status}"
+
+
+def kernels_fault(log: Log) -> str:
+    if splat := SPLAT.search(log.text):
+        return f"the kernel said '{splat[0].strip()}'; see {log.where}"
+    try:
+        count = log.check_complete().step("failed_checks").strip()
+    except Error as error:
+        return str(error)
+    return f"{count} refcount checks failed; see {log.where}" * (count != "0")
+
+
+def soak(kernel: Kernel, paths: Sequence[str], seconds: int, append: str = "") -> list[str]:
+    """Print a table, and return what is wrong. The time is shared out among all runs."""
+    each = max(1, round(seconds / len(paths) / len(STRESSORS)))
+    columns, problems = [], []
+    for path in paths:
+        say(f"soaking {kernel.name} on {CPUS[path]}: {len(STRESSORS)} stressors, {each} s each")
+        log = stress(kernel, path, STRESSORS, each, append)
+        found = {name: outcome(log, name) for name in STRESSORS}
+        failed = [name for name, text in found.items() if text.startswith("exited")]
+        if fault := kernels_fault(log):
+            problems.append(f"{path}: {fault}")
+        elif failed:
+            say(f"{', '.join(failed)} failed; trying the same on mainline")
+            control = stress(kernels.unpatched(kernel), path, failed, each)
+            for name in failed:
+                if outcome(control, name).startswith("pass"):
+                    problems.append(f"{path}: {name} passes on mainline only; see {log.where}")
+                else:
+                    found[name] = "skipped: fails on mainline too"
+        if not any(text.startswith("pass") for text in found.values()):
+            problems.append(f"{path}: no stressor ran; see {log.where}")
+        columns.append(found)
+    print(table(("stressor", *paths), ([n, *(c[n] for c in columns)] for n in STRESSORS)))
+    return problems
+
+
+def main(settings: Settings) -> None:
+    kernel = chosen_kernel(settings)
+    stress_ng(settings.cache)
+    if problems := soak(kernel, ["LSE"] if settings.lse_only else list(CPUS), settings.duration):
+        raise Error("\n  ".join(["the soak failed:", *problems]))
+    print("\nThe soak passed, with no warning and no failed check.")

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A report never hurts, from the trap or from the call. guest/hurt has the cases."""
+
+import functools
+import re
+import unittest
+
+from harness.kernel.build import guest_module
+from harness.kernel.guest import COUNTED, Guest
+
+from ..support import DEMO, boot, maker
+
+CASES = ("lookups", "padding", "second_store", "waiting", "recursion", "idle")
+
+
+def run(kernel, fast, cases, append="", **options):
+    module = guest_module(maker(kernel, fast), "hurt")
+    script = "\n".join(f"rearm; step {c} insmod hurt.ko which={c}; rmmod hurt" for c in cases)
+    log = boot(kernel, "LSE", "hurt", script, module, append=f"{Guest.append} {append}", **options)
+    assert ("pc : refcount_warn_saturate" in log.step(cases[0])) != fast, "the other implementation"
+    return {name: int(n) for name, n in re.findall(r"(?m)^hurt: (\w+) (-?\d+)$", log.text)}
+
+
+@functools.cache
+def results(append=""):
+    return [run(DEMO, fast, CASES, append, timeout=90) for fast in (True, False)]
+
+
+class Harmless(unittest.TestCase):
+    def assert_both(self, case, expected, append=""):
+        self.assertEqual([found[case] for found in results(append)], [expected] * 2)
+
+    def test_the_object_is_looked_up_only_on_request(self):
+        self.assert_both("lookups", 0)
+        self.assert_both("lookups", 1, "refcount_show_objects")
+
+    def test_a_slabs_padding_causes_no_second_warning(self):
+        self.assert_both("padding", 1)
+        self.assert_both("padding", 1, "refcount_show_objects")
+
+    def test_the_counter_is_not_stored_to_again(self):
+        self.assert_both("second_store", 77)
+
+    def test_a_report_does_not_wait_for_another(self):
+        self.assert_both("overtaken", 1)
+
+    def test_a_probe_may_take_a_reference(self):
+        self.assert_both("recursion", 1)
+
+    def test_probes_run_with_rcu_watching(self):
+        self.assert_both("idle", 2)
+
+    def test_a_saturated_counter_stays_cheap(self):
+        """Mainline takes 68 instructions for the pair, and plain C may take half as many again."""
+        trap, call = (run(DEMO, f, ["hot"], smp=1, accel=COUNTED)["hot"] for f in (True, False))
+        print(f"{trap} instructions with the trap, {call} in plain C ...", end=" ")
+        self.assertTrue(20 < call <= 102 < trap < 700, (trap, call))

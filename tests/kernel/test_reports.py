@@ -1,0 +1,246 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What a report says, from the trap and from the call, and where it leads."""
+
+import re
+import subprocess
+import textwrap
+import unittest
+from collections import Counter
+
+from harness import host
+from harness.host import ROOT, Error
+from harness.kernel import demo, judge
+from harness.kernel.disassembly import TOOLS
+from harness.kernel.guest import Guest, program
+from harness.settings import CPUS
+
+from ..support import (
+    COMPILERS,
+    DEMO,
+    PAUTH,
+    PRELUDE,
+    SPLAT,
+    TRACING,
+    boot,
+    commit,
+    frames,
+    on_both_paths,
+    probe,
+)
+
+COUNT = "/sys/kernel/refcount_saturate_count"
+
+
+def check_helpers(case, kernel):
+    """The functions in lib/refcount.c report the old value, and trace their caller as the site."""
+    script = f"{PRELUDE}echo 1 > {TRACING}/events/refcount/enable; insmod probe.ko bug=helpers\n"
+    script += f"echo 0 > {TRACING}/tracing_on; step trace grep -E 'kind=|probe' {TRACING}/trace"
+    trace = boot(kernel, "LSE", "helpers", script, probe(kernel)).step("trace")
+    events = re.findall(r"kind=sub_uaf site=(\w+)[.+].* old=(\S+) old_known=1", trace)
+    case.assertEqual([old for _, old in events], ["-1", "-2", "-3", "-4", "0"])
+    case.assertRegex(trace, r"op=put operand=1 old=0 site=put_and_wait_for_mutex")
+
+
+class Reports(unittest.TestCase):
+    @on_both_paths
+    def test_reports_from_a_module_that_is_not_gpl(self, path):
+        script = f"""{PRELUDE}
+            step clean cat /proc/sys/kernel/tainted {COUNT}
+            step first load frameless
+            step tainted cat /proc/sys/kernel/tainted {COUNT}
+            step spent load frameless
+            step other load init
+            step rearmed again frameless
+            step lkdtm fire REFCOUNT_DEC_ZERO
+            step trace grep refcount_saturate {TRACING}/trace
+            step count cat {COUNT}
+            step user /neighbours brk
+        """
+        log = boot(DEMO, path, "reports", script, probe(DEMO), program(DEMO, "neighbours"))
+        first = log.step("first")
+        self.assertIn("module license 'Proprietary' taints kernel", first)
+        self.assertRegex(first, r"counter at [0-9a-f]{16} held 0 \(0x00000000\)\n")
+        self.assertRegex(first, r"\npc : probe_inc\+")
+        self.assertRegex(first, judge.SYZKALLER)
+        self.assertNotRegex(first, "brk|el1h_64_sync")
+        taint_warn = 1 << 9
+        states = [tuple(map(int, log.step(step).split())) for step in ("clean", "tainted")]
+        self.assertEqual(
+            [(taint & taint_warn, n) for taint, n in states], [(0, 0), (taint_warn, 1)]
+        )
+
+        warnings = {"first": [judge.FROM_ZERO], "spent": [], "other": [judge.HIT_ZERO]}
+        for step, expected in {**warnings, "rearmed": [judge.FROM_ZERO]}.items():
+            self.assertEqual(judge.warnings_in(log.step(step)), expected)
+            self.assertIn(f"from 0: {judge.SATURATED}", log.step(step))
+        self.assertRegex(log.step("other"), r"\npc : (probe_init|init_module)\+")
+
+        kinds = re.findall(r"kind=(\w+) .* old=(\d) old_known=1", log.step("trace"))
+        uaf, leak = ("add_uaf", "0"), ("dec_leak", "0")
+        self.assertEqual(kinds, [uaf, uaf, leak, uaf, ("dec_leak", "1")])
+        self.assertEqual(log.step("count"), "5\n")
+        self.assertIn("site=lkdtm_REFCOUNT_DEC_ZERO+", log.step("trace"))
+        self.assertEqual(log.step("user"), "signal 5 code 1\n")
+
+    def test_a_count_that_is_idle_at_0_recovers(self):
+        for fast in (True, False):
+            log = commit(["idle"], probe(DEMO, fast))
+            self.assertIn("probe: 100 naps", log.step("idle"))
+            self.assertEqual(judge.warnings_in(log.step("idle")), [judge.UNDERFLOW] * 2)
+            self.assertEqual(len(set(judge.WARNING.findall(log.step("idle")))), 2)
+            self.assertEqual(log.step("trace").count("old=0 old_known=1"), 2)
+
+    def test_the_out_of_line_puts(self):
+        check_helpers(self, DEMO)
+
+    def test_a_module_that_was_built_for_mainline(self):
+        log = commit(["old_call"], probe(DEMO))
+        self.assertEqual(log.step("trace").count("old_known=0"), 6)
+        # Each kind has a line and an offset of its own, as on mainline.
+        lines, offsets = zip(*judge.WARNING.findall(log.step("old_call")), strict=True)
+        self.assertEqual((len(set(lines)), len(set(offsets))), (6, 6))
+
+    def test_a_brk_that_does_not_decode_is_an_oops(self):
+        bugs = {"old_trap": 0x2420, "no_such_operation": 0x7C20, "no_such_register": 0x643F}
+        for bug, immediate in bugs.items():
+            script, append = f"insmod probe.ko bug={bug}", f"{Guest.append} oops=panic"
+            log = Guest(DEMO, CPUS["LSE"], "nonsense", script, [probe(DEMO)], append).run()
+            self.assertEqual(judge.warnings_in(log.text), [])
+            with self.assertRaisesRegex(Error, f"Oops - BRK: 00000000f200{immediate:x}"):
+                log.check_complete()
+
+    def test_a_plain_module_works_in_a_trapping_kernel(self):
+        report = commit(["frameless"], probe(DEMO, False)).step("frameless")
+        self.assertRegex(report, rf"(?s)pc : refcount_warn_saturate.*from 0: {judge.SATURATED}")
+
+    def test_a_trapping_module_refers_to_the_handler_even_if_stripped(self):
+        for tools in COMPILERS:
+            strip = tools.llvm_tool("llvm-strip") if tools.llvm else f"{tools.cross}strip"
+            with host.scratch(DEMO.settings.cache, "strip") as work:
+                host.run(strip, "--strip-unneeded", "-o", work / "ko", probe(DEMO, tools=tools))
+                self.assertIn(" arm64_refcount_trap\n", host.run(f"{TOOLS}nm", "-u", work / "ko"))
+        # That is what modules of the first two releases refer to.
+        self.assertNotIn("refcount_brk_handler", (DEMO.out / "Module.symvers").read_text())
+
+    def test_all_of_a_report_comes_before_panic_on_warn(self):
+        append = f"{demo.APPEND} refcount_ledger=widget_owner panic_on_warn=1"
+        log = Guest(DEMO, CPUS["LSE"], "panic", f"fire {judge.EXTRA_PUT}", append=append).run()
+        order = ("refcount_ledger: .* end", "is in slab", "Free path", "held 0", "Kernel panic")
+        self.assertRegex(log.text, "(?s)" + ".*".join(order))
+
+    def test_the_kernels_script_decodes_the_right_line(self):
+        lines = (ROOT / "guest/probe/bugs.c").read_text().splitlines()
+        wanted = next(n for n, line in enumerate(lines, 1) if "test(&stale->holders" in line)
+        for tools in COMPILERS:
+            module = probe(DEMO, tools=tools)
+            report = commit(["freed_slab"], module).step("freed_slab")
+            script = DEMO.src / "scripts/decode_stacktrace.sh"
+            decoded = subprocess.run(
+                [script, DEMO.out / "vmlinux", "auto", module.parent],
+                input=report[report.index("Call trace") :],
+                env=host.environment(dict([tools.variable.split("=", 1)])),
+                capture_output=True,
+                text=True,
+            ).stdout
+            self.assertRegex(decoded, rf"release_three\S* \(.*bugs\.c:{wanted}\b", tools)
+
+
+class CallTraces(unittest.TestCase):
+    EXPECTED = {
+        "frameless": ["probe_inc", "frameless"],
+        "between_calls": ["between_calls"],
+        "before_call": ["before_call"],
+        "before_warn_on": ["get_and_check", "before_warn_on"],
+        "recursion": ["descend"] * 3 + ["recursion"],
+        "after_recursion": ["ascend", "after_recursion"],
+    }
+
+    def test_have_every_caller_and_no_other(self):
+        script = PRELUDE + "\n".join(f"step {bug} again {bug}" for bug in self.EXPECTED)
+        for tools in COMPILERS:
+            for cpu in (*CPUS.values(), PAUTH):
+                log = Guest(DEMO, cpu, "traces", script, [probe(DEMO, tools=tools)]).run()
+                self.assertEqual("detected: Address authentication" in log.boot, cpu == PAUTH)
+                for bug, expected in self.EXPECTED.items():
+                    found = frames(log.check_complete().step(bug))
+                    own = found[: found.index("do_one_initcall") - 1]
+                    self.assertEqual(own, expected, (tools, cpu, found))
+
+
+class Objects(unittest.TestCase):
+    def place(self, log, bug):
+        """Return what comes before the warning, without the counter that each line names."""
+        self.assertEqual(log.step(bug).count("WARNING: "), 1, bug)
+        return "".join(re.findall(r"(?m)^counter at \w+(?: is in|:) (.*\n)", log.step(bug)))
+
+    def test_each_kind_of_memory(self):
+        slab = r"(?s)^slab gadget start \w+ pointer offset 24 size 96\n.*Alloc path: "
+        expected = {
+            "frameless": r"^counter\+0x0/\w+ \[probe\]",
+            "on_stack": "^this task's stack",
+            "in_vmalloc": "^vmalloc memory",
+            "freed_page": "^memory that no slab object covers now",
+            "freed_slab": rf"{slab}new_gadget.*Free path: hasty_release",
+            "reused_slab": rf"{slab}reused_slab",
+        }
+        for fast in (True, False):
+            log = commit(expected, probe(DEMO, fast), append=demo.APPEND)
+            for bug, pattern in expected.items():
+                self.assertRegex(self.place(log, bug), pattern)
+                self.assertEqual("pc : refcount_warn_saturate" in log.step(bug), not fast)
+            # The object is in use, so whoever freed it last is a stranger.
+            self.assertNotIn("Free path", log.step("reused_slab"))
+
+    def test_kfence_gives_both_stacks(self):
+        append = "refcount_show_objects kfence.sample_interval=1"
+        log = commit(["freed_kfence"], probe(DEMO), append=append)
+        pattern = r"(?s)slab gadget .*Alloc path: new_gadget.*Free path: hasty_release"
+        self.assertIn("BUG: KFENCE: use-after-free", log.step("freed_kfence"))
+        self.assertRegex(self.place(log, "freed_kfence"), pattern)
+
+
+class Recipe(unittest.TestCase):
+    """Run the commands of the kernel's documentation as they stand there."""
+
+    kernel, append = DEMO, Guest.append
+
+    def follow(self, path, trigger):
+        page = (self.kernel.src / "Documentation/core-api/refcount-debugging.rst").read_text()
+        blocks = re.findall(r"(?m)(?:^  # .*\n)+", page)
+        block = next(block for block in blocks if trigger in block)
+        commands = textwrap.dedent(block).replace("\n# ", "\n").removeprefix("# ")
+        # The user has just had the warning.
+        script = f"fire {trigger}\nrecipe() {{\n{commands}}}\nstep recipe recipe"
+        log = boot(self.kernel, path, "recipe", script, append=self.append)
+        self.assertNotIn("ptrval", log.step("recipe"))
+        pattern = r"(?:op|kind)=(\w+) .*site=(\w+)[.+]"
+        # The address may have had an earlier life.
+        return re.findall(pattern, "op=set" + log.step("recipe").rpartition("op=set")[2]), log
+
+    def unbalanced(self, events):
+        net = Counter()
+        for op, site in events:
+            net[site] += 1 if op in ("set", "get") else -1
+        return {site: n for site, n in net.items() if n}
+
+    @on_both_paths
+    def test_finds_the_extra_put(self, path):
+        events, log = self.follow(path, judge.EXTRA_PUT)
+        ops = ["set", "get", "get", "put", "put", "put", "sub_uaf"]
+        self.assertEqual([op for op, _ in events], ops)
+        self.assertEqual(self.unbalanced(events), {"widget_careless_user": -1})
+        self.assertEqual(len(SPLAT.findall(log.step("recipe"))), 1)
+
+    def test_the_stacktrace_trigger_under_load(self):
+        # Saving a stack takes references of its own, and so does slab_debug.
+        script = f"""
+            echo stacktrace > {TRACING}/events/refcount/refcount_change/trigger
+            echo 1 > {TRACING}/events/refcount/enable
+            for n in $(seq 20); do ls / | wc -l > /dev/null; done
+            fire {judge.MISSING_PUT}
+            echo 0 > {TRACING}/tracing_on
+            step trace grep -A8 site=widget_careless_user {TRACING}/trace
+        """
+        log = boot(self.kernel, "LSE", "trigger", script, append=f"{Guest.append} slab_debug=U")
+        self.assertRegex(log.step("trace"), r"=> widget_careless_user\S*\n => widget_honest_user")
+        self.assertNotRegex(log.text, SPLAT)

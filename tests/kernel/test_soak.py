@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-2.0
+"""make soak: that it passes, and that it can fail."""
+
+import contextlib
+import io
+import re
+import unittest
+from unittest import mock
+
+from harness.kernel import soak
+from harness.kernel.build import build
+from harness.kernel.disassembly import functions, symbols
+from harness.kernel.log import Log
+from harness.settings import CPUS
+
+from ..ledger.support import altered, with_old_bugs
+from ..support import DEMO
+
+
+def run(kernel, paths, seconds, append=""):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        return soak.soak(kernel, paths, seconds, append), printed.getvalue()
+
+
+def check_passes(case, kernel, seconds, append=""):
+    problems, table = run(kernel, list(CPUS), seconds, append)
+    case.assertEqual(problems, [], table)
+    for name in soak.STRESSORS:
+        case.assertRegex(table, rf"\| {name} .*pass \(")
+
+
+class Soak(unittest.TestCase):
+    def test_passes_for_a_minute(self):
+        check_passes(self, DEMO, 60)
+
+    def test_fails_on_a_planted_bug(self):
+        with mock.patch.object(soak, "STRESSORS", ("pipe", "key")):
+            (problem,), _ = run(with_old_bugs(DEMO), ["LSE"], 2, "old_bug=planted panic_on_warn=1")
+        self.assertRegex(problem, "the kernel said '(WARNING|BUG)|crashed")
+
+    def test_fails_on_a_broken_condition_code(self):
+        """Turn the "pl" of each check in a function that no boot runs into "mi", in the image."""
+        vmlinux, image = build(DEMO).out / "vmlinux", bytearray(DEMO.image.read_bytes())
+        start = next(address for name, address, _ in symbols(vmlinux) if name == "_text")
+        (function,) = functions(vmlinux, "--disassemble=unix_socketpair")[:1]
+        checks = [at for at, insn in function.code.items() if re.match(r"ccmp .*#0x4, pl", insn)]
+        self.assertTrue(checks)
+        for address in checks:
+            image[address - start + 1] ^= 0x10
+        broken = altered(DEMO, "broken").receive(DEMO, image)
+        with mock.patch.object(soak, "STRESSORS", ("sockpair",)):
+            problems, _ = run(broken, list(CPUS), 2, "panic_on_warn=1")
+        for path in CPUS:
+            self.assertRegex("\n".join(problems), f"{path}: the kernel said 'WARNING: ")
+
+    def judged(self, patched, mainline=""):
+        """Judge two stressors by their exit codes, with no guest."""
+
+        def stress(kernel, path, names, seconds, append=""):
+            codes = zip(names, patched if kernel.patched else mainline, strict=True)
+            text = "".join(f"@@ step {n}\n{n} 5 x\n@@ status {code}\n" for n, code in codes)
+            return Log(f"{text}@@ step failed_checks\n0\n@@ status 0\n@@ end\n")
+
+        with mock.patch.multiple(soak, stress=stress, STRESSORS=("one", "two")):
+            problems, table = run(DEMO, ["LSE"], 1)
+        return " ".join(problems), table
+
+    def test_verdicts(self):
+        self.assertRegex(self.judged("02", "0")[0], "two passes on mainline only")
+        self.assertRegex(self.judged("44")[0], "no stressor ran")
+        for codes in (("02", "2"), ("04",)):
+            problems, table = self.judged(*codes)
+            self.assertEqual(problems, "")
+            self.assertRegex(table, r"two +\| skipped")

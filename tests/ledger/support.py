@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A kernel with fixed upstream bugs put back, and how the ledger ranks each."""
+
+import functools
+import re
+import shutil
+from dataclasses import dataclass, replace
+
+from harness import host
+from harness.host import ROOT
+from harness.kernel import demo, download
+from harness.kernel.build import Kernel, build
+from harness.kernel.guest import Guest, program
+from harness.kernel.source import git
+from harness.settings import CPUS
+
+LEDGER = "/sys/kernel/debug/refcount/ledger"
+PATCH = ROOT / "guest/oldbugs.patch"
+# The name of a bug, the function that sets its counter, and what a finding has to say first.
+BUGS = {
+    "keyring": ("key_alloc", r"put missing: find_keyring_by_name < join_session_keyring"),
+    "mq_notify": ("sk_alloc,sock_init_data_uid", r"too many.*: netlink_detachskb < \w*mq_notify"),
+    "cad_pid": ("alloc_pid", r"too many.*: put_pid < proc_do_cad_pid"),
+    "ping": ("groups_alloc", r"put missing: .*ping_init_sock"),
+    "inotify": ("fsnotify_init_mark", r"put missing: .*fsnotify_find_mark"),
+    "madvise": ("dup_task_struct,copy_process", r"put missing: .*process_madvise"),
+    "tcp_diag": ("sock_init_data_uid", r"put missing: .*tcp_diag"),
+    "tiocspgrp": ("alloc_pid", r"too many.*: put_pid < (tiocspgrp|tty_jobctrl_ioctl)"),
+}
+
+
+@dataclass(frozen=True)
+class Altered(Kernel):
+    """A kernel whose image is given, so that build() has nothing to do."""
+
+    def configure(self):
+        pass
+
+    def make(self, *args, **options):
+        return ""
+
+    def receive(self, original, image):
+        for name in (".config", "usr/gen_init_cpio"):
+            (self.out / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(original.out / name, self.out / name)
+        host.write_if_changed(self.image, image)
+        return self
+
+
+def altered(kernel, suffix):
+    return Altered(**vars(kernel) | {"name": f"{kernel.name}-{suffix}"})
+
+
+@functools.cache
+def with_old_bugs(kernel):
+    """Rebuild a few objects with the bugs, take the image, and rebuild them without."""
+    buggy = altered(kernel, "bugs")
+    stamp = download.sha256(build(kernel).image) + PATCH.read_text()
+    if not (buggy.out / "made").exists() or (buggy.out / "made").read_text() != stamp:
+        fence = {"GIT_CEILING_DIRECTORIES": str(kernel.src.parent)}
+        git(kernel.src, "apply", PATCH, **fence)
+        try:
+            kernel.make(kernel.image.name)
+            buggy.receive(kernel, kernel.image.read_bytes())
+        finally:
+            git(kernel.src, "apply", "--reverse", PATCH, **fence)
+        kernel.make(kernel.image.name)
+        (buggy.out / "made").write_text(stamp)
+    return buggy
+
+
+def reproduce(kernel, path, bug, follow="all", enabled=True):
+    """Do as a user would, under load, and return what the script says of the console's log."""
+    script = f"""
+        ifconfig lo up; mkdir /dev/pts; mount -t devpts pts /dev/pts
+        while /oldbugs load 5 >/dev/null; do usleep 50000; done &
+        step bug /oldbugs {bug}
+        sleep 3
+        cat {LEDGER}
+    """
+    buggy = with_old_bugs(kernel)
+    append = (
+        f"{Guest.append} refcount_ledger={follow} panic_on_warn=1 oops=panic"
+        + f" old_bug={bug}" * enabled
+    )
+    cpu = CPUS[path] if kernel.arch == "arm64" else "Nehalem"
+    guest = Guest(buggy, cpu, f"bug-{bug}", script, [program(buggy, "oldbugs")], append, timeout=90)
+    log = replace(guest, append=append + " no_hash_pointers" * (cpu == "Nehalem")).run()
+    if "Kernel panic" not in log.text:
+        log.check_complete().step("bug")
+    return log, demo.blame(kernel, guest.log_path)
+
+
+def rank(bug, findings):
+    """Return the number of the first finding that names the bug, or 0."""
+    found = re.search(rf"(?m)^#(\d+) .*{BUGS[bug][1]}", findings)
+    return int(found[1]) if found else 0

@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: GPL-2.0
+"""scripts/refcount_blame.py on saved dumps, in every dress that a log can give them."""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+from harness.host import ROOT
+from harness.kernel import source
+
+from ..support import SETTINGS
+from .support import rank
+
+DUMPS = {
+    bug: (ROOT / f"tests/logs/ledger-{bug}.log").read_bytes().splitlines(keepends=True)
+    for bug in ("mq_notify", "keyring")
+}
+DRESSES = (
+    lambda line: line.replace(b"\n", b"\r\n"),
+    lambda line: b"[   12.345678][   T77] " + line,
+    lambda line: b"Dec 29 08:00:00 box kernel: " + line,
+    lambda line: b"4,1234,5678901,-,caller=T1;" + line,
+    lambda line: b"\x1b[33m" + line.replace(b"\n", b"\x1b[0m\r\r\n"),
+    lambda line: line.replace(b"\n", b"root@box:~# \xff\xfe\n"),
+)
+
+
+def command(path):
+    return [sys.executable, source.tree(SETTINGS) / "scripts/refcount_blame.py", path]
+
+
+class Blame(unittest.TestCase):
+    def blame(self, lines):
+        result = subprocess.run(command("-"), input=b"".join(lines), capture_output=True)
+        self.assertEqual((result.returncode, result.stderr), (0, b""))
+        return result.stdout.decode()
+
+    def test_dress_and_noise_change_nothing(self):
+        for bug, lines in DUMPS.items():
+            clean = self.blame(lines)
+            self.assertEqual(rank(bug, clean), 1, clean)
+            self.assertNotIn("cut short", clean)
+            for seed, dress in enumerate(DRESSES):
+                rng, mixed = random.Random(seed), []
+                for line in lines:
+                    # A console can print a message in part, and then again in full.
+                    mixed += [rng.randbytes(rng.randrange(99)), line[: rng.randrange(len(line))]]
+                    mixed += [b"\n", *[dress(line)] * rng.choice((1, 1, 2))]
+                self.assertEqual(self.blame(mixed), clean, seed)
+
+    def test_dumps_that_interleave(self):
+        for seed in range(3):
+            queues = [iter(lines) for lines in DUMPS.values()]
+            turns = [n for n, lines in enumerate(DUMPS.values()) for _ in lines]
+            random.Random(seed).shuffle(turns)
+            mixed = self.blame(next(queues[n]) for n in turns)
+            self.assertEqual((rank("mq_notify", mixed), rank("keyring", mixed)), (1, 2), mixed)
+
+    def test_a_cut_or_a_garbled_line_is_reported(self):
+        for bug, lines in DUMPS.items():
+            data, rng = b"".join(lines), random.Random(bug)
+            for _ in range(8):
+                at = rng.randrange(len(lines[0]), len(data) - 2)
+                self.assertIn("cut short", self.blame([data[:at]]))
+                self.assertIn("cut short", self.blame([data[:at], b"\n7\n", data[at + 2 :]]))
+            self.assertEqual(rank(bug, self.blame(lines[:-1])), 1)
+
+    def test_no_ledger_is_no_suspect(self):
+        for data in (b"", b"refcount_ledger: following all counters\n"):
+            self.assertRegex(self.blame([data]), "^No suspect: the log has no ledger")
+
+    def test_a_missing_file_is_named(self):
+        result = subprocess.run(command("no such log"), capture_output=True, text=True)
+        self.assertEqual(result.returncode, 2)
+        self.assertIn("no such log", result.stderr)
+
+    def measure(self, megabytes):
+        """Return the seconds and the KB that it takes, with noise that has no line ends."""
+        with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("wb") as log:
+            log.writelines([b"eth0: link is up, refcount_ledger: none " * 25_000] * megabytes)
+            log.writelines(DUMPS["mq_notify"])
+            log.flush()
+            start, child = time.monotonic(), subprocess.Popen(command(log.name), stdout=-1)
+            self.assertEqual(rank("mq_notify", child.stdout.read().decode()), 1)
+            usage = os.wait4(child.pid, 0)[2]
+            child.stdout.close()
+            child.wait()
+        return time.monotonic() - start, usage.ru_maxrss
+
+    def test_100_megabytes(self):
+        (_, little), (seconds, much) = self.measure(5), self.measure(100)
+        self.assertLess(seconds, 10)
+        self.assertLess(much, little + 5000)

@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: GPL-2.0
+"""make apply, quilt, patch and the release, on those files of each kernel that the series needs."""
+
+import os
+import re
+import shutil
+
+from harness import host
+from harness.host import ROOT
+from harness.kernel import source
+from harness.kernel.source import git
+from harness.series import apply, dist
+from harness.series.postings import HALVES, POSTINGS, posting_of
+from harness.series.survey import release_of
+from harness.settings import bases
+
+from ..support import SETTINGS, on_base, on_every_base
+from .support import UsersTree, contents
+
+
+class Apply(UsersTree):
+    @on_every_base
+    def test_a_checkout_gets_commits(self, settings):
+        self.settings = settings
+        tree = self.unpack(checkout=True)
+        self.assertIn("git has no identity", self.assert_applies(os.path.relpath(tree, ROOT)))
+        self.assert_patched(tree)
+        self.assertEqual(int(git(tree, "rev-list", "--count", "HEAD")), len(self.patches) + 1)
+        self.assert_refused(tree, "the series is already applied")
+
+    @on_every_base
+    def test_the_halves_apply_in_either_order(self, settings):
+        self.settings = settings
+        for first, second in (HALVES, HALVES[::-1]):
+            tree = self.unpack()
+            self.assert_applies(tree, f"PART={first}")
+            self.assert_refused(tree, f"PART={first} is already applied", f"PART={first}")
+            self.assert_applies(tree, f"PART={second}")
+            self.assert_patched(tree)
+
+    def test_the_postings_apply_one_by_one(self):
+        tree = self.unpack()
+        self.assert_refused(tree, "needs PART=generic first", "PART=arm64")
+        for name in POSTINGS:
+            self.assert_applies(tree, f"PART={name}")
+            self.assert_refused(tree, "already applied", f"PART={name}")
+        self.assertIn(b"ARM64_LSE_ONLY", (tree / "arch/arm64/Kconfig").read_bytes())
+        # Without the downstream patches too, a module that traps refers to the handler's symbol.
+        for name in ("include/asm/refcount.h", "kernel/traps.c"):
+            self.assertIn(b"arm64_refcount_trap", (tree / "arch/arm64" / name).read_bytes())
+        self.assert_applies(tree)
+        self.assert_patched(tree)
+
+    def test_a_version_without_a_series(self):
+        self.settings = on_base("7.3")
+        tree = self.unpack()
+        (tree / "Makefile").write_text("VERSION = 7\nPATCHLEVEL = 2\nSUBLEVEL = 1\n")
+        self.assert_refused(tree, "BASE=7.3 tries the nearest")
+        kconfig = tree / "lib/Kconfig"
+        kconfig.write_text(kconfig.read_text().replace("select GENERIC_PCI_IOMAP", "select OTHER"))
+        self.assertIn("UNTESTED", self.assert_applies(tree, "BASE=7.3"))
+        self.assertIn("REFCOUNT_TRAP", kconfig.read_text())
+
+    def test_a_release_that_is_too_old(self):
+        self.settings = on_base("6.12")
+        tree = self.unpack()
+        (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 107\n")
+        (tree / "arch/arm64/kernel/debug-monitors.c").write_text("older\n")
+        self.assert_refused(tree, "6.12.107 is too old for this series, which needs 6.12.116")
+
+    def test_a_worktree_with_an_identity(self):
+        main, tree = self.unpack(checkout=True), self.tmp / "work tree"
+        git(main, "config", "user.name", "Tester")
+        git(main, "config", "user.email", "tester@example.com")
+        git(main, "worktree", "add", "-q", "--detach", tree)
+        self.assert_applies(tree)
+        self.assert_patched(tree)
+        self.assertEqual(git(tree, "log", "-1", "--format=%cn"), "Tester")
+        self.assertEqual(git(main, "rev-list", "--count", "HEAD"), "1")
+
+    def test_a_tarball_inside_another_repository(self):
+        tree = self.unpack()
+        outer = contents(self.commit_all(self.tmp) / ".git")
+        self.assert_applies(tree)
+        self.assert_patched(tree)
+        self.assertTrue(contents(self.tmp / ".git") == outer)
+
+    def test_a_checkout_that_converts_line_ends(self):
+        tree = self.unpack(checkout=True)
+        git(tree, "config", "core.autocrlf", "true")
+        shutil.rmtree(tree / "lib")
+        git(tree, "checkout", "lib")
+        self.assert_applies(tree)
+        self.assertIn(b"lockref_retries", (tree / "lib/lockref.c").read_bytes())
+
+    def test_a_dirty_tree(self):
+        tree = self.unpack(checkout=True)
+        (tree / "Kbuild").write_text("mine\n")
+        self.assert_refused(tree, "uncommitted changes.*Kbuild")
+        (tree / ".git/index.lock").touch()
+        self.assert_refused(tree, "index.lock exists")
+        (tree / ".git/rebase-merge").mkdir()
+        self.assert_refused(tree, "in the middle of")
+
+    def test_a_late_conflict(self):
+        tree = self.unpack()
+        (tree / "kernel/locking/lock_events_list.h").write_text("mine\n")
+        self.assert_refused(tree, "Make-the-retry.* conflicts with.*lock_events_list.h")
+        self.assert_refused(self.commit_all(tree), "conflicts with")
+
+    def test_an_untracked_file_in_the_way(self):
+        tree = self.unpack(checkout=True)
+        (tree / "lib/refcount_report.c").write_text("mine\n")
+        self.assert_refused(tree, "git does not track changes to lib/refcount_report.c")
+
+    def test_bad_arguments(self):
+        tree = self.unpack()
+        other = next(base for base in bases() if base != SETTINGS.base)
+        self.assert_refused(tree, "PART=both is not one of", "PART=both")
+        self.assert_refused(tree, f"contradicts BASE={other}", f"BASE={other}")
+        self.assert_refused(tree / "lib", "not a Linux source tree")
+        self.assert_refused(tree / "nowhere", "does not exist")
+        (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 1\nSUBLEVEL = 8\n")
+        newer = "".join(f"{base}.y, " for base in bases()[:-3])
+        self.assert_refused(
+            tree, f"is Linux 6.1.8; there is a series for {newer}7.3.y, 6.18.y, 6.12.y. BASE=6.12"
+        )
+        self.assertIn("name the kernel tree", self.make("apply").stderr)
+
+
+class OtherTools(UsersTree):
+    @on_every_base
+    def test_quilt_and_patch_without_fuzz(self, settings):
+        self.settings = settings
+        host.need("quilt", "patch")
+        tree, env = self.unpack(), {"QUILT_PATCHES": str(settings.patch_dir)}
+        host.run("quilt", "--quiltrc=-", "push", "-a", "--fuzz=0", cwd=tree, env=env)
+        self.assert_patched(tree)
+        tree = self.unpack()
+        for patch in self.patches:
+            host.run("patch", "-p1", "-F0", "--no-backup-if-mismatch", "-i", patch, cwd=tree)
+        self.assert_patched(tree)
+
+
+class Release(UsersTree):
+    def release(self, name, root=ROOT):
+        result = self.make("dist", f"OUT={self.tmp / name}", root=root)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return self.tmp / name
+
+    @on_every_base
+    def test_the_mbox_applies(self, settings):
+        self.settings = settings
+        tree = self.unpack(checkout=True)
+        git(tree, "am", "-q", self.release("dist") / f"{dist.NAME}-{settings.base}.mbox")
+        self.assert_patched(tree)
+
+    def test_a_postings_mbox_has_its_patches(self):
+        out, patches = self.release("dist"), source.patches(ROOT / "patches" / bases()[0])
+        for name in POSTINGS:
+            mails = (out / f"{dist.NAME}-{name}.mbox").read_text().count("\nSubject: [PATCH]")
+            self.assertEqual(mails, [*map(posting_of, patches)].count(name))
+
+    def test_the_tarball_is_whole_and_makes_itself(self):
+        number = release_of(self.patches)
+        first, copy = self.release("first"), self.tmp / f"{dist.NAME}-{number}"
+        shutil.unpack_archive(first / f"{copy.name}.tar.gz", self.tmp)
+        self.assertEqual(
+            re.search(r"## Release (\d+)", (copy / "CHANGELOG.md").read_text())[1], number
+        )
+        if (ROOT / ".git").exists():
+            for name in apply.users_git(ROOT, "ls-files").splitlines():
+                self.assertEqual((copy / name).read_bytes(), (ROOT / name).read_bytes(), name)
+                self.assertEqual((copy / name).is_symlink(), (ROOT / name).is_symlink(), name)
+        self.assertEqual(len(contents(first)), len(bases()) + len(POSTINGS) + 1)
+        self.assertTrue(contents(self.release("second", root=copy)) == contents(first))

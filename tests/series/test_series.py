@@ -1,0 +1,162 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The patch files themselves."""
+
+import re
+import shutil
+import subprocess
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from harness import host
+from harness.host import ROOT
+from harness.kernel import source
+from harness.kernel.build import Kernel
+from harness.series import backports, export, worktree
+from harness.series.postings import DOWNSTREAM, POSTINGS, half_of, posting_of
+from harness.settings import bases
+
+from ..support import SETTINGS, on_base, on_every_base
+
+# What checkpatch --strict may say, and why.
+EXCEPTIONS = {
+    "FILE_PATH_CHANGES": "MAINTAINERS has patterns or catch-alls for the new files",
+    "UNKNOWN_COMMIT_ID": "a tarball has no history",
+}
+PER_FILE = {
+    # The layout that every other trace event has.
+    "Add-a-tracepoint": ("OPEN_ENDED_LINE", "PARENTHESIS_ALIGNMENT"),
+    # The argument is a string literal. syzkaller is named, but reported nothing.
+    "Let-an-architecture": ("MACRO_ARG_REUSE", "MISSING_FIXES_TAG"),
+    # Like unsafe_get_user(), these go to a label that they are given. Their only user passes
+    # plain variables. One spelling needs no hint, and checkpatch does not know asm_inline.
+    "Check-refcount_t": (
+        "MACRO_ARG_REUSE",
+        "MACRO_WITH_FLOW_CONTROL",
+        "MACRO_ARG_UNUSED",
+        "VOLATILE",
+        "SPACING",
+    ),
+    # The arguments are register numbers.
+    "test-for-the-refcount_t-trap": ("MACRO_ARG_REUSE",),
+    # Dropping the LL/SC argument is the point.
+    "drop-the-LL-SC": ("MACRO_ARG_UNUSED",),
+    # These test that a lock is free, and without lockdep.
+    "lockref-Add-a-KUnit": ("USE_LOCKDEP",),
+    "lockref-Test-the": ("USE_LOCKDEP",),
+    # 6.12 cannot register a const table.
+    "6.12/0026-lockref-Make-the-retry": ("CONST_STRUCT",),
+    "6.12/0006-refcount-Add-an-option": ("CONST_STRUCT",),
+    # Macros that generate functions.
+    "bench/ops.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE"),
+    "sites.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE", "MULTISTATEMENT_MACRO_USE_DO_WHILE"),
+    "bugs.c": ("MACRO_ARG_REUSE",),
+    # The macro's arguments are no parameter list; & needs its parentheses.
+    "rivals.h": ("PARENTHESIS_ALIGNMENT", "UNNECESSARY_PARENTHESES"),
+    # User space has none of the kernel's types and macros. The externs are the linker's.
+    "hwbench/": ("PREFER_KERNEL_TYPES", "PREFER_DEFINED_ATTRIBUTE_MACRO"),
+    "hwbench/kernel.c": ("AVOID_EXTERNS", "COMPLEX_MACRO", "FUNCTION_ARGUMENTS"),
+    # It is the answer to a system call.
+    "hwbench/start.c": ("ENOSYS",),
+}
+
+
+def checkpatch(path, *options):
+    name = f"{path.parent.name}/{path.name}"
+    ignored = [
+        *EXCEPTIONS,
+        *(t for part, types in PER_FILE.items() if part in name for t in types),
+    ]
+    command = ["perl", "scripts/checkpatch.pl", "--strict", "--show-types", "--no-signoff"]
+    command += ["--ignore", ",".join(ignored), *options, path]
+    return subprocess.run(
+        command, cwd=source.tree(on_base(bases()[0])), capture_output=True, text=True
+    ).stdout
+
+
+def check_defconfig(case, settings):
+    """The options of the tests pull in headers that can hide a missing one, so go twice."""
+    touched = source.touched(source.patches(settings.patch_dir))
+    objects = [name[:-1] + "o" for name in touched if name.endswith(".c")]
+    optional = "kunit|_test|lkdtm|refcount_(trace|object|ledger)"
+    plain = [name for name in objects if not re.search(optional, name)]
+    everything = ("fast", "lse-only", "all-options")
+    for name, fragments, targets in (("", ("fast",), plain), ("-all", everything, objects)):
+        kernel = Kernel(
+            settings, f"defconfig{name}", fragments, settings.compiler, preset="defconfig"
+        )
+        kernel.configure()
+        kernel.make("KCFLAGS=-Werror", *targets)
+        case.assertTrue(all((kernel.out / target).exists() for target in targets))
+
+
+class Series(unittest.TestCase):
+    def assert_clean(self, jobs):
+        source.tree(on_base(bases()[0]))
+        with ThreadPoolExecutor(2) as pool:
+            for job, output in zip(jobs, pool.map(lambda job: checkpatch(*job), jobs), strict=True):
+                with self.subTest(str(job[0].relative_to(ROOT))):
+                    self.assertTrue("has no obvious style problems" in output, output)
+
+    def test_checkpatch(self):
+        patches = {p.resolve() for b in bases() for p in source.patches(ROOT / "patches" / b)}
+        self.assert_clean([(patch,) for patch in sorted(patches)])
+        self.assert_clean([(file, "--file") for file in sorted((ROOT / "guest").rglob("*.[ch]"))])
+
+    @on_every_base
+    def test_changelogs(self, settings):
+        for patch in source.patches(settings.patch_dir):
+            text = patch.read_text()
+            self.assertEqual(re.findall(r"(?m)^[\w-]+-by: .*", text), ["Assisted-by: LLM"], patch)
+            newer = bases()[: bases().index(patch.resolve().parent.name)]
+            notes = re.findall(r"\n\[ Backport from (\S+): ", text)
+            self.assertEqual([base in newer for base in notes], [True] * bool(newer), patch)
+
+    def test_round_trip(self):
+        def state(folder):
+            return {f.name: (f.is_symlink(), f.read_bytes()) for f in folder.iterdir()}
+
+        mainline = source.version(SETTINGS)
+        with host.scratch(SETTINGS.cache, "round-trip") as work:
+            patches = shutil.copytree(ROOT / "patches", work / "patches", symlinks=True)
+            copy = replace(SETTINGS, patches=patches, tree=work / "linux")
+            worktree.create(copy)
+            for patch in copy.patch_dir.glob("*.patch"):
+                patch.unlink()
+                patch.touch()
+            worktree.remember(copy.tree, copy.patch_dir)
+            export.export(copy)
+            ours, exported = state(SETTINGS.patch_dir), state(copy.patch_dir)
+        if f"Linux {mainline}\n".encode() not in ours["series"][1]:
+            # Another stable release has other blobs and line numbers.
+            moved = re.compile(rb"(?m)^(index |@@ |# Exported from ).*")
+            ours, exported = (
+                {n: (link, moved.sub(b"", data)) for n, (link, data) in files.items()}
+                for files in (ours, exported)
+            )
+        self.assertEqual(sorted(ours), sorted(exported))
+        self.assertEqual([name for name in ours if ours[name] != exported[name]], [])
+
+    def test_every_difference_between_the_bases_is_on_record(self):
+        for folder in (ROOT / "patches" / base for base in bases()[1:]):
+            self.maxDiff, advice = 2000, "carry the change to every base, or run 'make backports'"
+            record = (folder / "differences").read_text("utf-8")
+            self.assertEqual(backports.differences(folder), record, advice)
+
+    @on_every_base
+    def test_parts_apply_with_only_what_they_need(self, settings):
+        everything, order = source.patches(settings.patch_dir), [*POSTINGS, DOWNSTREAM]
+        postings = [posting_of(patch) for patch in everything]
+        self.assertEqual((postings, set(postings)), (sorted(postings, key=order.index), set(order)))
+        parts = [[p for p in everything if half_of(p) == half] for half in ("refcount", "lockref")]
+        for name, needs in POSTINGS.items():
+            parts.append([p for p in everything if posting_of(p) in (name, *needs)])
+        fixes = [[patch] for patch in everything if "-refcount-Saturate-" in patch.name]
+        self.assertTrue(fixes)
+        self.assertLessEqual(len(everything), 30)
+        for part in parts + fixes:
+            span = f"{source.mainline(settings)}..{source.apply(settings, part)}"
+            self.assertEqual(int(source.stored(settings, "rev-list", "--count", span)), len(part))
+
+    def test_defconfig_has_no_warning(self):
+        check_defconfig(self, SETTINGS)
