@@ -153,7 +153,6 @@ static void replace_pid(bool faulty)
 
 	if (faulty)
 		dprintf(fd, "%d", getpid());
-	usleep(200000);
 	read_file(faulty ? "/proc/1/stat" : "/proc/self/stat");
 }
 

@@ -91,7 +91,7 @@ def size_table(size: Results) -> str:
 def size_overview(results: Results) -> str:
     rows = [
         [title(results, compiler), column]
-        + [f"{n} ({percent(found['generic'][key], n):+.3f}%)" for key, n in cell.items()]
+        + [f"{n} ({percent(found['mainline'][key], n):+.3f}%)" for key, n in cell.items()]
         for compiler, found in results["sizes"].items()
         for column, cell in found.items()
     ]

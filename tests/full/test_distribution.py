@@ -26,9 +26,9 @@ EXPORTERS = ("kernel/fork.o", "kernel/cred.o", "lib/kobject.o", "fs/dcache.o", "
 
 class Debian(unittest.TestCase):
     def recipe(self, base):
-        """Run docs/carrying.md's commands in a source package that has the files they need."""
+        """Run docs/packaging.md's commands in a source package that has the files they need."""
         settings = on_base(base)
-        page = (ROOT / "docs/carrying.md").read_text("utf-8")
+        page = (ROOT / "docs/packaging.md").read_text("utf-8")
         commands = textwrap.dedent(re.search(r"(?s)\n(    mkdir debian/.*?)\n\n", page)[1])
         host.need("quilt")
         with host.scratch(settings.cache, "debian") as work:

@@ -69,7 +69,7 @@ def with_old_bugs(kernel):
     return buggy
 
 
-def reproduce(kernel, path, bug, follow="all", enabled=True):
+def reproduce(kernel, path, bug, follow="all"):
     """Do as a user would, under load, and return what the script says of the console's log."""
     script = f"""
         ifconfig lo up; mkdir /dev/pts; mount -t devpts pts /dev/pts
@@ -79,10 +79,9 @@ def reproduce(kernel, path, bug, follow="all", enabled=True):
         cat {LEDGER}
     """
     buggy = with_old_bugs(kernel)
-    append = (
-        f"{Guest.append} refcount_ledger={follow} panic_on_warn=1 oops=panic"
-        + f" old_bug={bug}" * enabled
-    )
+    # An early free can end in any of these.
+    stop = "panic_on_warn=1 oops=panic sysctl.kernel.panic_on_rcu_stall=1"
+    append = f"{Guest.append} refcount_ledger={follow} old_bug={bug} {stop}"
     cpu = CPUS[path] if kernel.arch == "arm64" else "Nehalem"
     guest = Guest(buggy, cpu, f"bug-{bug}", script, [program(buggy, "oldbugs")], append, timeout=90)
     log = replace(guest, append=append + " no_hash_pointers" * (cpu == "Nehalem")).run()
