@@ -16,6 +16,7 @@
 #include <linux/sock_diag.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdalign.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,7 +30,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static _Alignas(4096) char page[4096];
+static alignas(4096) char page[4096];
 
 static long must(long result, const char *what)
 {

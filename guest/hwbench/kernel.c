@@ -13,10 +13,11 @@
 #define CALLBACK	0x8000		/* ARM64_CB_BIT */
 
 /* harness/bench/hwbench.py gives each build's symbols and sections these names. */
+extern int *const counting_bound0;
 #define EACH(p)	p##0, p##1, p##2, p##3, p##4, p##5, p##6, p##7
 #define BUILD(name)								\
 extern const struct ops EACH(name##_ops);					\
-extern typeof(int *const) EACH(name##_bound);					\
+extern typeof(counting_bound0) EACH(name##_bound);				\
 extern const struct tour __start_##name##_tours[], __stop_##name##_tours[];	\
 const struct build name = {							\
 	{ EACH(&name##_ops) }, { EACH(&name##_bound) },				\

@@ -4,13 +4,15 @@
 import functools
 import json
 import os
+import re
 import subprocess
 import unittest
 from collections import Counter
 
 from harness import host
 from harness.bench import hwbench, objects
-from harness.kernel.disassembly import functions, symbols
+from harness.kernel import kernels
+from harness.kernel.disassembly import TOOLS, functions, symbols
 from harness.kernel.guest import program as guest_program
 from harness.settings import CPUS
 
@@ -67,10 +69,17 @@ class Hwbench(unittest.TestCase):
             self.assertEqual((len(retries), retries["series, bound 1"]), (5, 0))
 
     def test_the_placements_differ_within_a_cache_line_and_a_page(self):
+        program()
+        # GCC 13 and later start functions at multiples of 32, so a kernel has only two offsets.
+        out = kernels.bench(SETTINGS, SETTINGS.compiler, "mainline").out
+        headers = host.run(f"{TOOLS}objdump", "-h", out / "external/hwbench-mainline/ops.o")
+        possible = 64 >> int(re.search(r" \.text .* 2\*\*(\d+)", headers)[1])
+        self.assertGreater(possible, 1)
         for name in ("empty_function", "lockref_get"):
             copies = [address for symbol, address, _ in symbols(program()) if symbol == name]
             self.assertEqual(len(copies), len(hwbench.BUILDS) * hwbench.PLACEMENTS)
-            self.assertGreaterEqual(len({address % 64 for address in sorted(copies)[:8]}), 4)
+            offsets = {address % 64 for address in sorted(copies)[:8]}
+            self.assertGreaterEqual(len(offsets), min(4, possible))
             self.assertEqual(len({address % 4096 for address in sorted(copies)[:8]}), 8)
 
     def test_the_stand_in_lock_does_not_choose_lse_by_itself(self):
