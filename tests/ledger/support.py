@@ -70,9 +70,10 @@ def with_old_bugs(kernel):
 
 
 def reproduce(kernel, path, bug, follow="all"):
-    """Do as a user would, under load, and return what the script says of the console's log."""
+    """Trigger the bug under a load that is warmed up, and return what the script says of it."""
     script = f"""
         ifconfig lo up; mkdir /dev/pts; mount -t devpts pts /dev/pts
+        /oldbugs load 5
         while /oldbugs load 5 >/dev/null; do usleep 50000; done &
         step bug /oldbugs {bug}
         sleep 3

@@ -18,6 +18,8 @@ from ..support import DEMO, SETTINGS, boot, on_both_paths
 from .support import BUGS, LEDGER, rank, reproduce, with_old_bugs
 
 THREE = ("keyring", "mq_notify", "cad_pid")
+# Whether kref_put() is inlined is up to the compiler.
+CARELESS = r"#1  one put too many.*: (kref_put < )?careless_ioctl"
 
 
 def check_solves(case, kernel, path, bugs, follow=lambda bug: "all"):
@@ -70,10 +72,10 @@ class Ledger(unittest.TestCase):
         self.assertIn("refcount_ledger: off", log.step("off"))
         self.assertIn("no function is called no_such_function", log.step("choose"))
         self.assertNotIn("WARNING", log.step("report"))
-        self.assertRegex(findings, r"^#1  one put too many.*: careless_ioctl < ")
+        self.assertRegex(findings, f"^{CARELESS} < ")
         self.assertNotRegex(findings, "#3|cut short")
         for step in ("report", "file"):
-            self.assertRegex(log.step(step), r"op=put .* at careless_ioctl\S* \[careless\]")
+            self.assertRegex(log.step(step), r"op=put .* careless_ioctl\S* \[careless\]")
             self.assertNotIn("visitor", log.step(step))
         self.assertNotIn("refcount_ledger", log.step("stop"))
 
@@ -136,7 +138,7 @@ class Ledger(unittest.TestCase):
             ) as shell:
                 self.assertTrue(any("Leave with exit" in line for line in shell.stdout))
                 output = shell.communicate("insmod /careless.ko; rmmod careless; exit\n", 60)[0]
-            self.assertRegex(output, r"#1  one put too many.*: careless_ioctl")
+            self.assertRegex(output, CARELESS)
             self.assertEqual(
                 sorted(path.name for path in work.iterdir()), ["Makefile", "careless.c"]
             )
