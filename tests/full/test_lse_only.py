@@ -82,6 +82,8 @@ class LseOnly(unittest.TestCase):
         for path, cpu in CPUS.items():
             files = program(DEMO, "neighbours"), build(KERNEL).image
             guest = Guest(DEMO, cpu, "kexec", "/neighbours kexec /Image", files, smp=1, timeout=30)
+            # Without EFI, nothing keeps the new kernel off the old one's GICv3 tables.
+            guest = replace(guest, accel=(*guest.accel, "-machine", "gic-version=2"))
             if path == "LSE":
                 guest.run()
             else:
