@@ -19,7 +19,7 @@ from .log import SPLAT, Log
 
 # By stress-ng's names, but for the last, which is guest/soak's own.
 STRESSORS = (
-    *("sock", "sockpair", "sockfd", "udp", "fork", "clone", "pthread", "open", "dentry", "rename"),
+    *("sock", "sockpair", "sockfd", "udp", "fork", "vfork", "pthread", "open", "dentry", "rename"),
     *("pipe", "unshare", "key", "mq", "inotify", "module"),
 )
 # stress-ng's exit codes for a lack of resources and for a missing feature.
