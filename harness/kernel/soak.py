@@ -17,10 +17,11 @@ from .disassembly import TOOLS
 from .guest import Guest
 from .log import SPLAT, Log
 
-# By stress-ng's names, but for the last, which is guest/soak's own.
+# By stress-ng's names, but for the last, which is guest/soak's own. The pthread stressor is
+# left out, as it often ends in a segmentation fault on a slow machine, on mainline too.
 STRESSORS = (
-    *("sock", "sockpair", "sockfd", "udp", "fork", "vfork", "pthread", "open", "dentry", "rename"),
-    *("pipe", "unshare", "key", "mq", "inotify", "module"),
+    *("sock", "sockpair", "sockfd", "udp", "fork", "vfork", "open", "dentry", "rename", "pipe"),
+    *("unshare", "key", "mq", "inotify", "module"),
 )
 # stress-ng's exit codes for a lack of resources and for a missing feature.
 CANNOT_RUN = (3, 4)

@@ -23,7 +23,11 @@ def run(kernel, paths, seconds, append=""):
 
 
 def check_passes(case, kernel, seconds, append=""):
-    problems, table = run(kernel, list(CPUS), seconds, append)
+    # Every stressor has to pass here, so mainline is not worth building.
+    with mock.patch.object(
+        soak.kernels, "unpatched", side_effect=case.failureException(kernel.out)
+    ):
+        problems, table = run(kernel, list(CPUS), seconds, append)
     case.assertEqual(problems, [], table)
     for name in soak.STRESSORS:
         case.assertRegex(table, rf"\| {name} .*pass \(")
