@@ -5,13 +5,14 @@ Options that do not exclude each other share a kernel, and so do compilers.
 """
 
 import functools
+from dataclasses import replace
 
 from harness.kernel import compiler, kernels
 from harness.kernel.build import Kernel
 from harness.kernel.compiler import GCC, X86_GCC, Compiler
 from harness.kernel.kernels import SMALL, TESTED
 
-from ..support import SETTINGS, on_base
+from ..support import DEMO, SETTINGS, on_base
 
 CLANG_19, CLANG_22 = Compiler("-19"), Compiler("-22")
 
@@ -20,9 +21,10 @@ def matrix(*names):
     return tuple(f"matrix/{name}" for name in names)
 
 
-MAINLINE, SERIES, OFF = (
-    kernels.bench(SETTINGS, SETTINGS.compiler, side) for side in ("mainline", "series", "off")
+MAINLINE, SERIES = (
+    kernels.bench(SETTINGS, SETTINGS.compiler, side) for side in ("mainline", "series")
 )
+OFF = replace(kernels.twin(DEMO, fast=False), name=f"{DEMO.name}-off")
 LSE_ONLY = Kernel(
     SETTINGS,
     "lse-only",

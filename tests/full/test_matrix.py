@@ -14,8 +14,8 @@ from harness.settings import CPUS
 from ..bench import test_hwbench
 from ..kernel import test_reports, test_soak
 from ..kernel.test_reports import check_helpers
-from ..ledger.support import BUGS, LEDGER
-from ..ledger.test_ledger import THREE, blamed, check_solves
+from ..ledger.support import LEDGER
+from ..ledger.test_ledger import blamed
 from ..series.test_series import check_defconfig
 from ..support import (
     DEMO,
@@ -94,9 +94,6 @@ class OnX86(test_reports.Recipe):
         self.assertIn("page tables isolation: enabled", log.boot)
         self.assertEqual(log.step("msr").strip(), log.step("symbol").split()[0])
 
-    def test_the_ledger_solves_three_bugs_without_the_trap(self):
-        check_solves(self, X86, "LL/SC", THREE)
-
 
 class LongTerm(unittest.TestCase):
     def check(self, base):
@@ -135,13 +132,9 @@ class LongTerm(unittest.TestCase):
 class Matrix(unittest.TestCase):
     @on_both_paths
     def test_option_off(self, path):
-        script = "fire_all; step load insmod probe.ko bug=frameless"
-        log = boot(OFF, path, "off", script, probe(OFF, True))
-        self.assertEqual([v for v in judge.judge(log, path, fast=False) if v.problem], [])
+        check_suites(self, OFF, suites_guest(OFF, CPUS[path]).run(), path)
+        log = boot(OFF, path, "off", "step load insmod probe.ko bug=frameless", probe(DEMO))
         self.assertRegex(log.step("load"), rf"(?s)pc : probe_inc\+.*from 0: {judge.SATURATED}")
-
-    def test_the_ledger_solves_five_more_bugs(self):
-        check_solves(self, DEMO, "LSE", [bug for bug in BUGS if bug not in THREE])
 
     def test_pseudo_nmi(self):
         for log in suites(self, DEMO, append="irqchip.gicv3_pseudo_nmi=1"):

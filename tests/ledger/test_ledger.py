@@ -29,8 +29,9 @@ def check_solves(case, kernel, path, bugs, follow=lambda bug: "all"):
         case.assertEqual(rank(bug, findings), 1, f"{bug}: {log.where}\n{findings}")
 
 
-def blamed(script, append, *files, kernel=DEMO):
-    log = boot(kernel, "LSE", "ledger", script, *files, append=f"{Guest.append} {append}")
+def blamed(script, append, *files, kernel=DEMO, **options):
+    append = f"{Guest.append} {append}"
+    log = boot(kernel, "LSE", "ledger", script, *files, append=append, **options)
     return log, demo.blame(kernel, Path(log.where))
 
 
