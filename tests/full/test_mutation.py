@@ -45,7 +45,8 @@ LOGIC = {
     r'"=@cc" #cond': ('"=@ccvs"',),
     r" \|\| i < 0": ("",),
     r"\(i > 0\)": ("(i >= 0)",),
-    r"return !new": ("return false",),
+    r"if \(!new\)": ("if (0)",),
+    r"if \(new\)": ("if (1)",),
     r"likely\(!new\)": ("likely(new <= 0)",),
 }
 ORDERING = {
