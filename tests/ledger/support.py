@@ -70,7 +70,7 @@ def with_old_bugs(kernel):
 
 
 def reproduce(kernel, path, bug, follow="all"):
-    """Trigger the bug under a load that has only just started, and return what the script says of it."""
+    """Trigger the bug under a load that has just begun, and return what the script says of it."""
     script = f"""
         ifconfig lo up; mkdir /dev/pts; mount -t devpts pts /dev/pts
         while /oldbugs load 5 >/dev/null; do usleep 50000; done &
