@@ -4,7 +4,6 @@
 import os
 import signal
 import sys
-import time
 import unittest
 
 from harness import host, settings
@@ -12,18 +11,25 @@ from harness.host import ROOT
 from harness.table import table
 
 
+def since(start):
+    """Return the seconds of wall time and of CPU time since a call of os.times()."""
+    *cpu, wall = (after - before for before, after in zip(start, os.times(), strict=True))
+    return round(wall), round(sum(cpu))
+
+
 class Progress(unittest.TextTestResult):
-    total, seconds = 0, {}
+    total, rows = 0, []
 
     def getDescription(self, test):
-        return f"[{self.testsRun}/{self.total}] {test.id().removeprefix('tests.')}"
+        return test.id().removeprefix("tests.")
 
     def startTest(self, test):
-        self.seconds[test.id()] = time.monotonic()
+        self.start = os.times()
+        self.stream.write(f"[{self.testsRun + 1}/{self.total}] ")
         super().startTest(test)
 
     def stopTest(self, test):
-        self.seconds[test.id()] = time.monotonic() - self.seconds[test.id()]
+        self.rows.append((self.getDescription(test), *since(self.start)))
         super().stopTest(test)
 
 
@@ -45,9 +51,8 @@ def main(target):
     Progress.total, start = len(tests), os.times()
     runner = unittest.TextTestRunner(sys.stdout, verbosity=2, resultclass=Progress)
     result = runner.run(unittest.TestSuite(tests))
-    *cpu, wall = (after - before for before, after in zip(start, os.times(), strict=True))
-    print(table(("test", "seconds"), ((name, f"{s:.0f}") for name, s in result.seconds.items())))
-    print(f"{wall:.0f} s of wall time, {sum(cpu):.0f} s of CPU time")
+    print(table(("test", "seconds", "CPU seconds"), result.rows))
+    print("{} s of wall time, {} s of CPU time".format(*since(start)))
     # A test that skips itself has checked nothing.
     bad = result.errors + result.failures + result.skipped
     failed = len({getattr(test, "test_case", test).id() for test, _ in bad})
