@@ -20,7 +20,7 @@ LOAD = "step load insmod probe.ko bug="
 
 @functools.cache
 def counted():
-    found = measure.one_compiler(SETTINGS, SETTINGS.compiler, ("mainline", "series", "off"))
+    found = measure.one_compiler(SETTINGS, SETTINGS.compiler, ("mainline", "series"))
     versions = {"kernel": source.version(SETTINGS), "cc": SETTINGS.compiler.version}
     return {"versions": versions, **{key: {"cc": value} for key, value in found.items()}}
 
