@@ -30,6 +30,7 @@ GIT_ENV = {
 # Git reads the first two from ~/.config/git even without a configuration.
 GIT_OPTIONS = (
     *(f"core.{name}={os.devnull}" for name in ("attributesFile", "excludesFile", "hooksPath")),
+    "core.warnAmbiguousRefs=false",  # the store names a branch after its commit
     "gc.auto=0",
     "maintenance.auto=false",
 )
