@@ -12,6 +12,8 @@ OURS = ("plain C", "series", "LSE only")
 EXCESS = {
     # A put has three outcomes. Mainline gives its one branch to the last put, and we to the others.
     r"(dec_and_test|sub_and_test|kobject_put)_last": 2,
+    # This ends in such a put.
+    r"dec_and_lock_last": 1,
     # Peeling off the first attempt can cost a branch.
     r"lockref_put_return": 1,
 }
