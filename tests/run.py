@@ -24,12 +24,16 @@ class Progress(unittest.TextTestResult):
         return test.id().removeprefix("tests.")
 
     def startTest(self, test):
-        self.start = os.times()
+        self.start, self.known = os.times(), self.errors + self.failures
         self.stream.write(f"[{self.testsRun + 1}/{self.total}] ")
         super().startTest(test)
 
     def stopTest(self, test):
         self.rows.append((self.getDescription(test), *since(self.start)))
+        # The summary can be hours away.
+        for problem in self.errors + self.failures:
+            if problem not in self.known:
+                self.stream.writeln(problem[1])
         super().stopTest(test)
 
 

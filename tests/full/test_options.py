@@ -54,7 +54,7 @@ class CountsOnX86(unittest.TestCase):
     def counts(self, name, commit):
         """Link the benchmark with one version of lockref.c and of the refcount_t operations."""
         lockref = re.sub(r"(?m)^(EXPORT_SYMBOL|late_initcall).*", "", show(commit, "lib/lockref.c"))
-        kbuild = "obj-m := both.o\nboth-y := main.o ops.o lockref.o\n"
+        kbuild = "obj-m := both.o\nboth-y := main.o ops.o callers.o lockref.o\n"
         kbuild += "ccflags-y := -w -DNOTRACE -I$(srctree)/lib -include $(src)/plain.h\n"
         kbuild += "$(obj)/ops.o: NOSTDINC_FLAGS += -I$(src)/own\n"
         files = {
@@ -67,7 +67,9 @@ class CountsOnX86(unittest.TestCase):
         built = modules(build(X86), name, files)
         guest = Guest(X86, "Nehalem", name, "step ops insmod both.ko", built, smp=1, accel=COUNTED)
         counts = measure.counts(guest.run().check_complete().step("ops"))
-        return {f"{op} ({shape})": n for (impl, op, shape), n in counts.items() if impl == "kernel"}
+        # The callers are the running kernel's, and so the same for both.
+        own = (key for key in counts if key[0] == "kernel" and key[2] != "caller")
+        return {"{1} ({2})".format(*key): counts[key] for key in own}
 
     def test_no_operation_is_longer(self):
         mainline = self.counts("x86-mainline", source.mainline(SETTINGS))
