@@ -3,6 +3,7 @@
 
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,19 @@ class Blame(unittest.TestCase):
         result = subprocess.run(command("-"), input=b"".join(lines), capture_output=True)
         self.assertEqual((result.returncode, result.stderr), (0, b""))
         return result.stdout.decode()
+
+    def test_after_a_hang_a_put_beside_a_get_comes_before_a_later_one_alone(self):
+        findings = self.blame([(ROOT / "tests/logs/ledger-hang.log").read_bytes()])
+        self.assertEqual(rank("cad_pid", findings), 1, findings)
+        self.assertRegex(findings, "#2 .*sk_free < tcp_close")
+
+    def test_a_reader_that_stops_early_gets_no_traceback(self):
+        reader, writer = os.pipe()
+        os.close(reader)
+        with open(writer) as closed:
+            words = command(ROOT / "tests/logs/ledger-hang.log")
+            result = subprocess.run(words, stdout=closed, stderr=subprocess.PIPE)
+        self.assertEqual((result.returncode, result.stderr), (-signal.SIGPIPE, b""))
 
     def test_dress_and_noise_change_nothing(self):
         for bug, lines in DUMPS.items():
