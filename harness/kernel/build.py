@@ -126,6 +126,8 @@ class Kernel:
         stamp = self.out / "configured"
         if not stamp.exists() or stamp.read_text() != inputs:
             stamp.unlink(missing_ok=True)
+            # Kbuild does not rebuild an external module when only an option has changed.
+            shutil.rmtree(self.out / "external", ignore_errors=True)
             if self.start:
                 host.write_if_changed(self.out / ".config", start.encode())
             self.make("olddefconfig" if self.start else self.preset, log="configure")

@@ -4,16 +4,17 @@
 import re
 import sys
 import unittest
+from dataclasses import replace
 
 from harness import host
 from harness.bench import measure
 from harness.kernel import source
-from harness.kernel.build import Kernel, build, module_sources, modules
-from harness.kernel.disassembly import TOOLS
+from harness.kernel.build import Kernel, build, guest_module, module_sources, modules, prepare
+from harness.kernel.disassembly import TOOLS, TRAP, functions
 from harness.kernel.guest import COUNTED, Guest
-from harness.kernel.kernels import TESTED
+from harness.kernel.kernels import TESTED, twin
 
-from ..support import SETTINGS, show
+from ..support import DEMO, SETTINGS, show
 from .support import X86
 
 
@@ -48,6 +49,14 @@ class OptionsOff(unittest.TestCase):
             )
             self.assertGreater(len(before), 1_000_000)
             self.assertTrue(before == after, first)
+
+
+class Reconfigured(unittest.TestCase):
+    def test_a_module_follows_the_options_of_its_folder(self):
+        for fast in (True, False):
+            module = guest_module(prepare(replace(twin(DEMO, fast), name="reconfigured")), "probe")
+            code = functions(module, "--disassemble=probe_inc")[0].code
+            self.assertEqual(any(map(TRAP.match, code.values())), fast)
 
 
 class CountsOnX86(unittest.TestCase):

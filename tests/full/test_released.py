@@ -55,6 +55,8 @@ class Earlier(UsersTree):
         host.write_if_changed(kernel.out / ".config", (DEMO.out / ".config").read_bytes())
         options = ("-e" if fast else "-d", "ARM64_FAST_REFCOUNT", "-e", "DEBUG_REFCOUNT_EVENTS")
         host.run(tree / "scripts/config", *options, cwd=kernel.out)
+        # Kbuild would keep the module that the other options gave.
+        (kernel.out / "old/old.o").unlink(missing_ok=True)
         for name, data in {"old.c": MODULE, "Kbuild": b"obj-m := old.o"}.items():
             host.write_if_changed(kernel.out / "old" / name, data)
         kernel.make("olddefconfig", "modules_prepare", src=tree)
