@@ -35,7 +35,8 @@ def loads_with_and_without_the_trap(case, kernel):
         log = boot(kernel, "LSE", "either", "step bug insmod probe.ko bug=frameless", module)
         case.assertIn(f"after inc from 0: {judge.SATURATED}", log.step("bug"))
         case.assertEqual("pc : probe_inc+" in log.step("bug"), fast and kernel.has("BUG"))
-        case.assertEqual(any(map(TRAP.match, code)), fast)
+        inc = functions(module, "--disassemble=probe_inc")[0].code
+        case.assertEqual(any(map(TRAP.match, inc.values())), fast)
 
 
 class LseOnly(unittest.TestCase):
