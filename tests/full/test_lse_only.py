@@ -49,7 +49,8 @@ class LseOnly(unittest.TestCase):
 
         code = functions(kernel.out / "vmlinux")
         storing = {f.name for f in code if any(re.match("stl?x[rp]", i) for i in f.code.values())}
-        allowed = "futex|swp_handler|kpti|__idmap|scondary_cpu_wait|swap_desc"
+        # KCSAN's functions wrap the compiler's own atomics, which the option does not touch.
+        allowed = "futex|swp_handler|kpti|__idmap|scondary_cpu_wait|swap_desc|^__tsan_atomic"
         self.assertEqual({name for name in storing if not re.search(allowed, name)}, set())
         # No padding either.
         text = "\n".join(insn for f in code for insn in f.code.values())
