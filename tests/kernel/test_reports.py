@@ -239,7 +239,7 @@ class Recipe(unittest.TestCase):
             for n in $(seq 20); do ls / | wc -l > /dev/null; done
             fire {judge.MISSING_PUT}
             echo 0 > {TRACING}/tracing_on
-            step trace grep -A8 site=widget_careless_user {TRACING}/trace
+            step trace grep -A1 '=> widget_careless_user' {TRACING}/trace
         """
         log = boot(self.kernel, "LSE", "trigger", script, append=f"{Guest.append} slab_debug=U")
         self.assertRegex(log.step("trace"), r"=> widget_careless_user\S*\n => widget_honest_user")
