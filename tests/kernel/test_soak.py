@@ -13,7 +13,7 @@ from harness.kernel.disassembly import functions, symbols
 from harness.kernel.log import Log
 from harness.settings import CPUS
 
-from ..ledger.support import altered, with_old_bugs
+from ..ledger.support import copy_of, with_old_bugs
 from ..support import DEMO
 
 
@@ -51,7 +51,8 @@ class Soak(unittest.TestCase):
         self.assertTrue(checks)
         for address in checks:
             image[address - start + 1] ^= 0x10
-        broken = altered(DEMO, "broken").receive(DEMO, image)
+        broken = build(copy_of(DEMO, "broken"))
+        broken.image.write_bytes(image)
         with mock.patch.object(soak, "STRESSORS", ("sockpair",)):
             problems, _ = run(broken, list(CPUS), 2, "panic_on_warn=1")
         for path in CPUS:

@@ -2,16 +2,16 @@
 """A kernel with fixed upstream bugs put back, and how the ledger ranks each."""
 
 import functools
+import os
 import re
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from harness import host
 from harness.host import ROOT
-from harness.kernel import demo, download
-from harness.kernel.build import Kernel, build
+from harness.kernel import demo
+from harness.kernel.build import build
 from harness.kernel.guest import Guest, program
-from harness.kernel.source import git
+from harness.kernel.source import git, touched
 from harness.settings import CPUS
 
 LEDGER = "/sys/kernel/debug/refcount/ledger"
@@ -29,44 +29,29 @@ BUGS = {
 }
 
 
-@dataclass(frozen=True)
-class Altered(Kernel):
-    """A kernel whose image is given, so that build() has nothing to do."""
-
-    def configure(self):
-        pass
-
-    def make(self, *args, **options):
-        return ""
-
-    def receive(self, original, image):
-        for name in (".config", "usr/gen_init_cpio"):
-            (self.out / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(original.out / name, self.out / name)
-        host.write_if_changed(self.image, image)
-        return self
-
-
-def altered(kernel, suffix):
-    return Altered(**vars(kernel) | {"name": f"{kernel.name}-{suffix}"})
+def copy_of(kernel, suffix):
+    """Return a built kernel in a new folder, where a test is free to spoil it."""
+    copy = replace(kernel, name=f"{kernel.name}-{suffix}")
+    shutil.rmtree(copy.out, ignore_errors=True)
+    ours = shutil.ignore_patterns("external", "logs")
+    shutil.copytree(build(kernel).out, copy.out, symlinks=True, ignore=ours)
+    if kernel.has("OBJTOOL"):
+        # A new path rebuilds objtool, and a newer objtool would rebuild every object.
+        built = (kernel.out / "tools/objtool/objtool").stat().st_mtime_ns
+        copy.make("tools/objtool")
+        for file in (copy.out / "tools").rglob("*"):
+            os.utime(file, ns=(built, built), follow_symlinks=False)
+    return copy
 
 
 @functools.cache
 def with_old_bugs(kernel):
-    """Rebuild a few objects with the bugs, take the image, and rebuild them without."""
-    buggy = altered(kernel, "bugs")
-    stamp = download.sha256(build(kernel).image) + PATCH.read_text()
-    if not (buggy.out / "made").exists() or (buggy.out / "made").read_text() != stamp:
-        fence = {"GIT_CEILING_DIRECTORIES": str(kernel.src.parent)}
-        git(kernel.src, "apply", PATCH, **fence)
-        try:
-            kernel.make(kernel.image.name)
-            buggy.receive(kernel, kernel.image.read_bytes())
-        finally:
-            git(kernel.src, "apply", "--reverse", PATCH, **fence)
-        kernel.make(kernel.image.name)
-        (buggy.out / "made").write_text(stamp)
-    return buggy
+    """Kbuild prefers a source in the build folder, so the tree that others share stays clean."""
+    buggy = copy_of(kernel, "bugs")
+    for name in touched([PATCH]):
+        shutil.copy(kernel.src / name, buggy.out / name)
+    git(buggy.out, "apply", PATCH, GIT_CEILING_DIRECTORIES=str(buggy.out.parent))
+    return build(buggy)
 
 
 def reproduce(kernel, path, bug, follow="all"):
