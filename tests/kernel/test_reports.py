@@ -38,7 +38,8 @@ def check_helpers(case, kernel):
     trace = boot(kernel, "LSE", "helpers", script, probe(kernel)).step("trace")
     events = re.findall(r"kind=sub_uaf site=(\w+)[.+].* old=(\S+) old_known=1", trace)
     case.assertEqual([old for _, old in events], ["-1", "-2", "-3", "-4", "0"])
-    case.assertRegex(trace, r"op=put operand=1 old=0 site=put_and_wait_for_mutex")
+    traced = "op=put operand=1 old=0 site=put_and_wait_for_mutex" in trace
+    case.assertEqual(traced, kernel.has("DEBUG_REFCOUNT_EVENTS"), trace)
 
 
 class Reports(unittest.TestCase):
