@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Run 'make test', 'make test-full' or 'make lint' with unittest, and say where the time went."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -9,6 +10,8 @@ import unittest
 from harness import host, settings
 from harness.host import ROOT
 from harness.table import table
+
+from .full.support import building_ahead
 
 
 def since(start):
@@ -47,6 +50,8 @@ def main(target):
     pattern = "lint.py" if target == "lint" else "test_*.py"
     tests = list(flatten(loader.discover(str(ROOT / "tests"), pattern, str(ROOT))))
     slow = [test for test in tests if test.id().startswith("tests.full.")]
+    # Its kernels are the last to be built.
+    slow.sort(key=lambda test: ".test_matrix." in test.id())
     tests = [test for test in tests if test not in slow] + slow * (target == "test-full")
     tests = [test for test in tests if not only or any(word in test.id() for word in only)]
     if loader.errors or not tests:
@@ -54,7 +59,8 @@ def main(target):
 
     Progress.total, start = len(tests), os.times()
     runner = unittest.TextTestRunner(sys.stdout, verbosity=2, resultclass=Progress)
-    result = runner.run(unittest.TestSuite(tests))
+    with building_ahead() if target == "test-full" and not only else contextlib.nullcontext():
+        result = runner.run(unittest.TestSuite(tests))
     print(table(("test", "seconds", "CPU seconds"), result.rows))
     print("{} s of wall time, {} s of CPU time".format(*since(start)))
     # A test that skips itself has checked nothing.

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Configure and build kernels, and modules for them."""
 
+import fcntl
 import functools
 import hashlib
 import re
@@ -153,20 +154,27 @@ def prepare(kernel: Kernel) -> Kernel:
     return kernel
 
 
+def compile_kernel(kernel: Kernel, src: Path) -> None:
+    """Build a configured kernel. This needs no git, so a second process can do it too."""
+    busy = kernel.out / "building"
+    with (kernel.out / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if busy.exists():
+            drop_unfinished(kernel.out)
+        busy.touch()
+        # A full-size configuration has thousands of modules that no guest loads.
+        modular = "modules_prepare" if kernel.start else "modules"
+        kernel.make(kernel.image.name, *[modular] * kernel.has("MODULES"), log="build", src=src)
+        if kernel.start and kernel.has("MODULES"):
+            shutil.copy(kernel.out / "vmlinux.symvers", kernel.out / "Module.symvers")
+        busy.unlink()
+
+
 @functools.cache
 def build(kernel: Kernel) -> Kernel:
     kernel.configure()
     say(f"building kernel '{kernel.name}' in {kernel.out}")
-    busy = kernel.out / "building"
-    if busy.exists():
-        drop_unfinished(kernel.out)
-    busy.touch()
-    # A full-size configuration has thousands of modules that no guest loads.
-    modular = "modules_prepare" if kernel.start else "modules"
-    kernel.make(kernel.image.name, *[modular] * kernel.has("MODULES"), log="build")
-    if kernel.start and kernel.has("MODULES"):
-        shutil.copy(kernel.out / "vmlinux.symvers", kernel.out / "Module.symvers")
-    busy.unlink()
+    compile_kernel(kernel, kernel.src)
     return kernel
 
 

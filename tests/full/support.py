@@ -4,11 +4,15 @@
 Options that do not exclude each other share a kernel, and so do compilers.
 """
 
+import contextlib
 import functools
+import multiprocessing
+import os
+import sys
 from dataclasses import replace
 
 from harness.kernel import compiler, kernels
-from harness.kernel.build import Kernel
+from harness.kernel.build import Kernel, compile_kernel
 from harness.kernel.compiler import GCC, X86_GCC, Compiler
 from harness.kernel.kernels import SMALL, TESTED
 
@@ -46,3 +50,22 @@ def checked():
     """This installs its compiler, so it is a function."""
     fragments = (*TESTED, "debug", "workload", *matrix("kasan", "lockdep", "rt", "os", "seccomp"))
     return Kernel(SETTINGS, "checked", fragments, compiler.gcc("15", SETTINGS.cache))
+
+
+def step_aside():
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    sys.stderr = open(os.devnull, "w")
+
+
+@contextlib.contextmanager
+def building_ahead():
+    """Build the kernels, in the order of their first use, with the CPU time that the tests leave.
+
+    A test's own build() waits for this one, and so reports what went wrong in it.
+    """
+    order = (DEMO, OFF, X86, LSE_ONLY, NO_BUG, MAINLINE, SERIES, checked())
+    with multiprocessing.get_context("fork").Pool(1, step_aside) as builder:
+        for kernel in (*order, LONG_TERM["6.12"], LONG_TERM["6.18"], HARDENED):
+            kernel.configure()
+            builder.apply_async(compile_kernel, (kernel, kernel.src))
+        yield
