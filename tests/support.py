@@ -16,6 +16,7 @@ from unittest import mock
 from harness import host, settings
 from harness.kernel import compiler, judge, kernels, source
 from harness.kernel.build import build, guest_module, prepare
+from harness.kernel.disassembly import TRAP, functions
 from harness.kernel.guest import Guest
 from harness.kernel.log import SPLAT
 from harness.settings import CPUS
@@ -93,6 +94,11 @@ def maker(kernel, fast=None, tools=None):
 
 def probe(kernel, fast=None, tools=None):
     return guest_module(maker(kernel, fast, tools), "probe")
+
+
+def traps(module):
+    """Say whether a build of guest/probe has the fast path."""
+    return any(map(TRAP.match, functions(module, "--disassemble=probe_inc")[0].code.values()))
 
 
 def commit(bugs, module, path="LSE", append="", kernel=DEMO, after=""):

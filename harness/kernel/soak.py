@@ -51,12 +51,17 @@ def elf(path: Path) -> bool:
         return file.read(4) == b"\x7fELF"
 
 
-def stress(kernel: Kernel, path: str, names: Sequence[str], seconds: int, append: str = "") -> Log:
-    """Run each stressor for some seconds. The log shows how far a kernel that died got."""
+def load(kernel: Kernel, names: Sequence[str], seconds: int) -> tuple[str, list[Path]]:
+    """Return a guest's script that runs the stressors, and the files that it needs."""
     files = [*stress_ng(kernel.settings.cache), ROOT / "guest/soak"]
     if "module" in names and build(kernel).has("MODULE_UNLOAD"):
         files.append(guest_module(kernel, "visitor"))
-    script = f". /soak; soak {seconds} {' '.join(names)}"
+    return f". /soak; soak {seconds} {' '.join(names)}", files
+
+
+def stress(kernel: Kernel, path: str, names: Sequence[str], seconds: int, append: str = "") -> Log:
+    """Run each stressor for some seconds. The log shows how far a kernel that died got."""
+    script, files = load(kernel, names, seconds)
     timeout = 600 + (3 * seconds + 60) * len(names)
     append = f"{Guest.append} {append}"
     log = Guest(

@@ -34,6 +34,8 @@ GIT_OPTIONS = (
     "gc.auto=0",
     "maintenance.auto=false",
 )
+# What git keeps while an operation waits for the user.
+UNFINISHED = ("rebase-apply", "rebase-merge", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 # Where series/change.py keeps a change that is under way.
 JOURNAL = ".arm64-fast-refcount-journal"
 

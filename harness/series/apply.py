@@ -20,8 +20,6 @@ from . import change
 from .postings import DOWNSTREAM, POSTINGS, half_of, in_part, posting_of
 from .survey import RELEASE_FILE, Survey, release_in, release_of, survey
 
-UNFINISHED = ("rebase-apply", "rebase-merge", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
-
 
 def users_git(tree: Path, *args: Arg) -> str:
     """Ask git something with the user's settings, and never of an enclosing repository."""
@@ -65,7 +63,7 @@ class Tree:
 
     def check_clean(self) -> None:
         state = Path(users_git(self.path, "rev-parse", "--absolute-git-dir"))
-        if any((state / name).exists() for name in UNFINISHED):
+        if any((state / name).exists() for name in source.UNFINISHED):
             raise Error(
                 f"{self.path} is in the middle of a git am, rebase or merge; finish or abort it"
             )

@@ -19,7 +19,6 @@ from ..settings import Settings
 from .change import uninterrupted
 
 BRANCH = "series"
-BUSY = ("rebase-merge", "rebase-apply", "BISECT_LOG", "MERGE_HEAD", "CHERRY_PICK_HEAD")
 
 
 def gist(patch: Path) -> bytes:
@@ -44,7 +43,7 @@ def recorded(tree: Path, key: str) -> str:
 def check_at_rest(tree: Path) -> None:
     if not (tree / ".git").is_dir() or not recorded(tree, "commit"):
         raise Error(f"{tree} was not made by 'make tree'; run that, or name another with TREE=")
-    if any((tree / ".git" / name).exists() for name in BUSY):
+    if any((tree / ".git" / name).exists() for name in (*source.UNFINISHED, "BISECT_LOG")):
         raise Error(f"{tree} is in the middle of a rebase, bisect, merge or git am; end that first")
     if changes := git(tree, "status", "--porcelain", "--untracked-files=normal"):
         if target := recorded(tree, "target"):

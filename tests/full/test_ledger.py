@@ -3,13 +3,12 @@
 
 import unittest
 
-from harness.host import ROOT
 from harness.kernel import soak
-from harness.kernel.build import build, guest_module
+from harness.kernel.build import build
 
 from ..ledger.support import BUGS, LEDGER
 from ..ledger.test_ledger import THREE, blamed, check_solves
-from ..support import DEMO, SETTINGS, on_both_paths
+from ..support import DEMO, on_both_paths
 from .support import OFF, X86
 
 
@@ -26,10 +25,9 @@ class Ledger(unittest.TestCase):
         check_solves(self, X86, "LL/SC", THREE)
 
     def test_stress_ng_leaves_no_suspect(self):
-        files = *soak.stress_ng(SETTINGS.cache), ROOT / "guest/soak"
-        script = f". /soak; soak 2 {' '.join(soak.STRESSORS)}; sleep 5; cat {LEDGER}"
-        module = guest_module(build(DEMO), "visitor")
-        log, findings = blamed(script, "refcount_ledger=all", *files, module, memory=2048)
+        script, files = soak.load(DEMO, soak.STRESSORS, 2)
+        script += f"; sleep 5; cat {LEDGER}"
+        log, findings = blamed(script, "refcount_ledger=all", *files, memory=2048)
         for name in soak.STRESSORS:
             self.assertRegex(soak.outcome(log, name), "^pass", name)
         self.assertGreater(log.text.count(" state="), 1000)

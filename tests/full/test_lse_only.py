@@ -16,7 +16,7 @@ from harness.kernel.disassembly import TOOLS, TRAP, functions, symbols
 from harness.kernel.guest import Guest, program
 from harness.settings import CPUS
 
-from ..support import DEMO, SETTINGS, boot, check_suites, probe, suites_guest
+from ..support import DEMO, SETTINGS, boot, check_suites, probe, suites_guest, traps
 from .support import LSE_ONLY as KERNEL
 from .support import NO_BUG
 
@@ -35,8 +35,7 @@ def loads_with_and_without_the_trap(case, kernel):
         log = boot(kernel, "LSE", "either", "step bug insmod probe.ko bug=frameless", module)
         case.assertIn(f"after inc from 0: {judge.SATURATED}", log.step("bug"))
         case.assertEqual("pc : probe_inc+" in log.step("bug"), fast and kernel.has("BUG"))
-        inc = functions(module, "--disassemble=probe_inc")[0].code
-        case.assertEqual(any(map(TRAP.match, inc.values())), fast)
+        case.assertEqual(traps(module), fast)
 
 
 class LseOnly(unittest.TestCase):

@@ -9,10 +9,10 @@ import unittest
 from harness import host
 from harness.bench import limits, measure, objects, report, window
 from harness.kernel import judge, source
-from harness.kernel.disassembly import TOOLS, TRAP, functions
+from harness.kernel.disassembly import TOOLS
 from harness.kernel.judge import INT_MAX, INT_MIN, SATURATED
 
-from ..support import COMPILERS, DEMO, SETTINGS, boot, has_limited, on_both_paths, probe
+from ..support import COMPILERS, DEMO, SETTINGS, boot, has_limited, on_both_paths, probe, traps
 from .support import MAINLINE, SERIES
 
 LOAD = "step load insmod probe.ko bug="
@@ -66,8 +66,7 @@ class Modules(unittest.TestCase):
             with host.scratch(SETTINGS.cache, "strip") as work:
                 module = work / "probe.ko"
                 shutil.copy(probe(MAINLINE, True, tools), module)
-                code = functions(module, "--disassemble=probe_inc")[0].code
-                self.assertTrue(any(map(TRAP.match, code.values())))
+                self.assertTrue(traps(module))
                 host.run(strip, "--strip-unneeded", module)
                 status, text = boot(MAINLINE, "LSE", "mixed", LOAD + "init", module).result("load")
             self.assertNotEqual(status, 0)

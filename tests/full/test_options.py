@@ -10,11 +10,11 @@ from harness import host
 from harness.bench import measure
 from harness.kernel import source
 from harness.kernel.build import Kernel, build, guest_module, module_sources, modules, prepare
-from harness.kernel.disassembly import TOOLS, TRAP, functions
+from harness.kernel.disassembly import TOOLS
 from harness.kernel.guest import COUNTED, Guest
 from harness.kernel.kernels import TESTED, twin
 
-from ..support import DEMO, SETTINGS, show
+from ..support import DEMO, SETTINGS, show, traps
 from .support import X86
 
 
@@ -55,8 +55,7 @@ class Reconfigured(unittest.TestCase):
     def test_a_module_follows_the_options_of_its_folder(self):
         for fast in (True, False):
             module = guest_module(prepare(replace(twin(DEMO, fast), name="reconfigured")), "probe")
-            code = functions(module, "--disassemble=probe_inc")[0].code
-            self.assertEqual(any(map(TRAP.match, code.values())), fast)
+            self.assertEqual(traps(module), fast)
 
 
 class CountsOnX86(unittest.TestCase):
