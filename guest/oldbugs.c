@@ -24,6 +24,7 @@
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -53,6 +54,17 @@ static void read_file(const char *path)
 
 	must(read(fd, page, sizeof(page)), path);
 	close(fd);
+}
+
+static void wait_until_asleep(int pid)
+{
+	char path[32];
+
+	sprintf(path, "/proc/%d/stat", pid);
+	do {
+		usleep(100000);
+		read_file(path);
+	} while (strchr(page, ')')[2] != 'S');
 }
 
 static int idle_child(void)
@@ -139,7 +151,7 @@ static void mq_notify(bool faulty)
 		syscall(SYS_mq_notify, queue, &event);
 		_exit(0);
 	}
-	usleep(faulty ? 2000000 : 100000);
+	wait_until_asleep(pid);
 	if (faulty)
 		close(event.sigev_signo);
 	while (recv(fd, page, sizeof(page), MSG_DONTWAIT) > 0)
@@ -222,11 +234,12 @@ static void tiocspgrp(bool faulty)
 	must(setpgid(job, job), "setpgid");
 	must(ioctl(slave, TIOCSPGRP, &job), "TIOCSPGRP");
 
+	if (faulty)
+		must(prctl(PR_SET_NAME, "racer"), "prctl");
 	rival = must(fork(), "fork");
 	CPU_ZERO(&cpu);
 	CPU_SET(!rival, &cpu);
 	must(sched_setaffinity(0, sizeof(cpu), &cpu), "sched_setaffinity");
-	usleep(100000);
 	if (rival && !faulty)
 		reap(rival);
 	must(ioctl(rival ? slave : master, TIOCSPGRP, &self), "TIOCSPGRP");
@@ -234,6 +247,9 @@ static void tiocspgrp(bool faulty)
 		_exit(0);
 	if (faulty)
 		reap(rival);
+	/* The job's pid has been freed. Now and then its next user crashes before a check fails. */
+	if (faulty && getenv("CRASH"))
+		dprintf(open("/sys/kernel/debug/provoke-crash/DIRECT", O_WRONLY), "EXCEPTION");
 	end_child(job);
 }
 

@@ -54,11 +54,12 @@ def with_old_bugs(kernel):
     return build(buggy)
 
 
-def reproduce(kernel, path, bug, follow="all"):
+def reproduce(kernel, path, bug, follow="all", before=""):
     """Trigger the bug under a load that has just begun, and return what the script says of it."""
     script = f"""
         ifconfig lo up; mkdir /dev/pts; mount -t devpts pts /dev/pts
         while /oldbugs load 5 >/dev/null; do usleep 50000; done &
+        {before}
         step bug /oldbugs {bug}
         sleep 3
         cat {LEDGER}

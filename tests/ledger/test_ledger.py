@@ -54,6 +54,12 @@ class OldBugs(unittest.TestCase):
         self.assertEqual(judge.warnings_in(guest.read_log().text), [])
         self.assertEqual(rank("cad_pid", demo.blame(DEMO, guest.log_path)), 1, guest.log_path)
 
+    def test_a_crash_after_one_too_many_of_a_usual_put(self):
+        log, findings = reproduce(DEMO, "LSE", "tiocspgrp", before="export CRASH=1")
+        self.assertRegex(log.text, "(?s)state=doubted.*Kernel panic")
+        self.assertEqual(judge.warnings_in(log.text), [])
+        self.assertEqual(rank("tiocspgrp", findings), 1, f"{log.where}\n{findings}")
+
 
 class Ledger(unittest.TestCase):
     def careless(self):
