@@ -58,13 +58,16 @@ static void read_file(const char *path)
 
 static void wait_until_asleep(int pid)
 {
-	char path[32];
+	char path[32], state;
 
 	sprintf(path, "/proc/%d/stat", pid);
 	do {
 		usleep(100000);
 		read_file(path);
-	} while (strchr(page, ')')[2] != 'S');
+		state = strchr(page, ')')[2];
+		if (state == 'Z')
+			errx(1, "a child ended before it slept");
+	} while (state != 'S');
 }
 
 static int idle_child(void)

@@ -77,8 +77,8 @@ def outcome(log: Log, name: str) -> str:
     except Error:
         return "did not end"
     rounds = re.search(rf"(?m)\b{name} +(\d+) ", text)
-    if not status and rounds and int(rounds[1]):
-        return f"pass ({rounds[1]} rounds)"
+    if not status and rounds:
+        return f"pass ({rounds[1]} rounds)" if int(rounds[1]) else "no round; raise DURATION"
     return "skipped" if status in (0, *CANNOT_RUN) else f"exited with {status}"
 
 

@@ -71,7 +71,7 @@ class Checked(unittest.TestCase):
         self.assertEqual(len(SPLAT.findall(log.text)), len(judge.warnings_in(log.text)), log.where)
 
     def test_soak_under_kasan(self):
-        test_soak.check_passes(self, checked(), 32)
+        test_soak.check_passes(self, checked(), 60)
 
     def test_refcount_bench_under_androids_seccomp_rules(self):
         script = "step glibc /neighbours android /bin/busybox true\n"

@@ -38,9 +38,10 @@ class Soak(unittest.TestCase):
         check_passes(self, DEMO, 60)
 
     def test_fails_on_a_planted_bug(self):
-        with mock.patch.object(soak, "STRESSORS", ("pipe", "key")):
-            (problem,), _ = run(with_old_bugs(DEMO), ["LSE"], 2, "old_bug=planted panic_on_warn=1")
-        self.assertRegex(problem, "the kernel said '(WARNING|BUG)|crashed")
+        """socketpair() drops a socket's only reference. The panic ends the stressor there."""
+        with mock.patch.object(soak, "STRESSORS", ("sockpair",)):
+            problems, _ = run(with_old_bugs(DEMO), ["LSE"], 60, "old_bug=planted panic_on_warn=1")
+        self.assertRegex("\n".join(problems), "the kernel said 'WARNING: .*refcount")
 
     def test_fails_on_a_broken_condition_code(self):
         """Turn the "pl" of each check in a function that no boot runs into "mi", in the image."""
@@ -54,16 +55,16 @@ class Soak(unittest.TestCase):
         broken = build(copy_of(DEMO, "broken"))
         broken.image.write_bytes(image)
         with mock.patch.object(soak, "STRESSORS", ("sockpair",)):
-            problems, _ = run(broken, list(CPUS), 2, "panic_on_warn=1")
+            problems, _ = run(broken, list(CPUS), 60, "panic_on_warn=1")
         for path in CPUS:
             self.assertRegex("\n".join(problems), f"{path}: the kernel said 'WARNING: ")
 
-    def judged(self, patched, mainline=""):
+    def judged(self, patched, mainline="", rounds=5):
         """Judge two stressors by their exit codes, with no guest."""
 
         def stress(kernel, path, names, seconds, append=""):
             codes = zip(names, patched if kernel.patched else mainline, strict=True)
-            text = "".join(f"@@ step {n}\n{n} 5 x\n@@ status {code}\n" for n, code in codes)
+            text = "".join(f"@@ step {n}\n{n} {rounds} x\n@@ status {c}\n" for n, c in codes)
             return Log(f"{text}@@ step failed_checks\n0\n@@ status 0\n@@ end\n")
 
         with mock.patch.multiple(soak, stress=stress, STRESSORS=("one", "two")):
@@ -77,3 +78,8 @@ class Soak(unittest.TestCase):
             problems, table = self.judged(*codes)
             self.assertEqual(problems, "")
             self.assertRegex(table, r"two +\| skipped")
+
+    def test_a_stressor_with_no_time_for_a_round_is_neither_passed_nor_skipped(self):
+        problems, table = self.judged("04", rounds=0)
+        self.assertRegex(problems, "no stressor ran")
+        self.assertRegex(table, r"one +\| no round; raise DURATION.*\n.*two +\| skipped")
