@@ -17,12 +17,6 @@
 static refcount_t counter, other;
 static long result;
 
-static noinline bool get_and_put(refcount_t *r)
-{
-	refcount_inc(r);
-	return refcount_dec_and_test(r);
-}
-
 static noinline void get(refcount_t *r)
 {
 	refcount_inc(r);
@@ -168,19 +162,6 @@ static void idle(void)
 	with_probe(watchful_probe, fail_in_idle);
 }
 
-/* What do a get and a put of a saturated counter take, in nanoseconds? */
-static void hot(void)
-{
-	refcount_set(&counter, REFCOUNT_SATURATED);
-	get_and_put(&counter);
-
-	guard(irq)();
-	result = -ktime_get_ns();
-	for (int n = 0; n < 1000; n++)
-		get_and_put(&counter);
-	result = (result + ktime_get_ns()) / 1000;
-}
-
 #define NAMED(function)	{ #function, function }
 
 static const struct {
@@ -188,7 +169,7 @@ static const struct {
 	void (*run)(void);
 } cases[] = {
 	NAMED(lookups), NAMED(padding), NAMED(second_store), NAMED(waiting), NAMED(recursion),
-	NAMED(idle), NAMED(hot),
+	NAMED(idle),
 };
 
 static char *which = "";

@@ -6,6 +6,7 @@
 #include <linux/delay.h>
 #include <linux/module.h>
 #include <linux/slab.h>
+#include <linux/timekeeping.h>
 #include <linux/vmalloc.h>
 #include <linux/workqueue.h>
 
@@ -293,6 +294,38 @@ static void generic(void)
 	show("dec_not_one", dec_not_one, -1);
 }
 
+static noinline bool get_and_put(refcount_t *r)
+{
+	refcount_inc(r);
+	return refcount_dec_and_test(r);
+}
+
+/* The other clocks are GPL-only. */
+static s64 nanoseconds(void)
+{
+	struct timespec64 now;
+
+	ktime_get_raw_ts64(&now);
+	return timespec64_to_ns(&now);
+}
+
+/* Time a get and a put of a saturated counter, once the warnings are spent. */
+static void saturated(void)
+{
+	s64 ns;
+
+	refcount_set(&counter, REFCOUNT_SATURATED);
+	get_and_put(&counter);
+
+	local_irq_disable();
+	ns = nanoseconds();
+	for (int n = 0; n < 1000; n++)
+		get_and_put(&counter);
+	ns = nanoseconds() - ns;
+	local_irq_enable();
+	pr_info("probe: %lld ns a pair\n", ns / 1000);
+}
+
 /* What modules that were built for mainline do, and what none may. */
 
 static void old_call(void)
@@ -332,7 +365,7 @@ static const struct {
 	NAMED(freed_slab), NAMED(reused_slab), NAMED(freed_page),
 	NAMED(freed_kfence), NAMED(on_stack), NAMED(in_vmalloc), NAMED(freed),
 	NAMED(idle), NAMED(helpers), NAMED(generic), NAMED(busy_leak), NAMED(underflow),
-	NAMED(old_call),
+	NAMED(saturated), NAMED(old_call),
 #ifdef CONFIG_ARM64
 	NAMED(old_trap), NAMED(no_such_operation), NAMED(no_such_register),
 #endif

@@ -12,6 +12,7 @@ from harness.kernel import judge, source
 from harness.kernel.disassembly import TOOLS
 from harness.kernel.judge import INT_MAX, INT_MIN, SATURATED
 
+from ..kernel.test_harmless import saturated_cost
 from ..support import COMPILERS, DEMO, SETTINGS, boot, has_limited, on_both_paths, probe, traps
 from .support import MAINLINE, SERIES
 
@@ -48,6 +49,12 @@ class Counts(unittest.TestCase):
         timing = {"cc": measure.lkdtm_timing(SETTINGS, SETTINGS.compiler)}
         self.assertGreater(timing["cc"]["series"]["LSE"], 1000)
         self.assertEqual(limits.missed({**counted(), "lkdtm_timings": timing}), [])
+
+    def test_a_saturated_counter_next_to_mainline(self):
+        mainline = saturated_cost(MAINLINE, False)
+        call, trap = (saturated_cost(SERIES, fast) for fast in (False, True))
+        print(f"mainline {mainline}, plain C {call}, trap {trap} ...", end=" ")
+        self.assertTrue(20 < mainline and call <= 1.5 * mainline < trap < 700)
 
     def test_timed_mode(self):
         times = measure.times(SETTINGS, SETTINGS.compiler, runs=2)

@@ -8,7 +8,7 @@ import unittest
 from harness.kernel.build import guest_module
 from harness.kernel.guest import COUNTED, Guest
 
-from ..support import DEMO, boot, maker
+from ..support import DEMO, boot, maker, probe, traps
 
 CASES = ("lookups", "padding", "second_store", "waiting", "recursion", "idle")
 
@@ -24,6 +24,14 @@ def run(kernel, fast, cases, append="", **options):
 @functools.cache
 def results(append=""):
     return [run(DEMO, fast, CASES, append, timeout=90) for fast in (True, False)]
+
+
+def saturated_cost(kernel, fast):
+    """Return the instructions of a get and a put of a saturated counter."""
+    module, script = probe(kernel, fast), "step load insmod probe.ko bug=saturated"
+    assert traps(module) == fast, "the other implementation"
+    text = boot(kernel, "LSE", "saturated", script, module, smp=1, accel=COUNTED).step("load")
+    return int(re.search(r"probe: (\d+) ns a pair", text)[1])
 
 
 class Harmless(unittest.TestCase):
@@ -51,7 +59,7 @@ class Harmless(unittest.TestCase):
         self.assert_both("idle", 2)
 
     def test_a_saturated_counter_stays_cheap(self):
-        """Mainline takes 68 instructions for the pair, and plain C may take half as many again."""
-        trap, call = (run(DEMO, f, ["hot"], smp=1, accel=COUNTED)["hot"] for f in (True, False))
+        """Plain C may take half as many instructions again as mainline, which takes 68."""
+        trap, call = (saturated_cost(DEMO, fast) for fast in (True, False))
         print(f"{trap} instructions with the trap, {call} in plain C ...", end=" ")
         self.assertTrue(20 < call <= 102 < trap < 700, (trap, call))
