@@ -271,13 +271,13 @@ static noinline void underflow(void)
 	probe_dec_and_test(&other, 0);
 }
 
-static void show(const char *name, operation *run, int start)
+static void show(const char *name, operation *run, int from)
 {
 	bool ret;
 
-	refcount_set(&counter, start);
+	refcount_set(&counter, from);
 	ret = run(&counter, 1);
-	pr_info("probe: %s from %d: returns %d, leaves %d\n", name, start, ret,
+	pr_info("probe: %s from %d: returns %d, leaves %d\n", name, from, ret,
 		refcount_read(&counter));
 }
 
@@ -326,6 +326,27 @@ static void saturated(void)
 	pr_info("probe: %lld ns a pair\n", ns / 1000);
 }
 
+/* One operation on a count that the test chooses. */
+
+static unsigned int start;
+module_param(start, uint, 0);
+
+#define FROM_START(name, operation)		\
+static noinline void name##_from(void)		\
+{						\
+	refcount_set(&counter, start);		\
+	operation;				\
+}
+
+FROM_START(inc, probe_inc(&counter, 0))
+FROM_START(inc_not_zero, probe_inc_not_zero(&counter, 0))
+FROM_START(dec, probe_dec(&counter, 0))
+FROM_START(put, probe_dec_and_test(&counter, 0))
+FROM_START(put_five, probe_sub_and_test(&counter, 5))
+FROM_START(not_one, dec_not_one(&counter, 0))
+FROM_START(old_inc, atomic_inc(&counter.refs); refcount_warn_saturate(&counter, REFCOUNT_ADD_OVF))
+FROM_START(old_dec, atomic_dec(&counter.refs); refcount_warn_saturate(&counter, REFCOUNT_DEC_LEAK))
+
 /* What modules that were built for mainline do, and what none may. */
 
 static void old_call(void)
@@ -366,6 +387,8 @@ static const struct {
 	NAMED(freed_kfence), NAMED(on_stack), NAMED(in_vmalloc), NAMED(freed),
 	NAMED(idle), NAMED(helpers), NAMED(generic), NAMED(busy_leak), NAMED(underflow),
 	NAMED(saturated), NAMED(old_call),
+	NAMED(inc_from), NAMED(inc_not_zero_from), NAMED(dec_from), NAMED(put_from),
+	NAMED(put_five_from), NAMED(not_one_from), NAMED(old_inc_from), NAMED(old_dec_from),
 #ifdef CONFIG_ARM64
 	NAMED(old_trap), NAMED(no_such_operation), NAMED(no_such_register),
 #endif

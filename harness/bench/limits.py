@@ -7,7 +7,7 @@ from typing import Any
 
 Results = dict[str, Any]
 PATHS = ("LSE", "LL/SC")
-OURS = ("plain C", "series", "LSE only")
+OURS = ("plain C", "core", "series", "LSE only")
 # The instructions by which an operation may exceed mainline's. docs/performance.md says why.
 EXCESS = {
     # A put has three outcomes. Mainline gives its one branch to the last put, and we to the others.

@@ -33,6 +33,7 @@ TIMING = "timed() { cat /proc/uptime; fire $1; cat /proc/uptime; }; step timing 
 COLUMNS = {
     "mainline": {"kernel": "mainline", "unchecked": "atomic_t", "cmpxchg": "cmpxchg"},
     "off": {"kernel": "plain C"},
+    "core": {"kernel": "core"},
     "series": {"kernel": "series"},
     "unchecked": {"kernel": "no checks"},
     "lse-only": {"kernel": "LSE only", "unchecked": "atomic_t, LSE only"},

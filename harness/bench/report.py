@@ -14,6 +14,7 @@ COLUMNS = (
     "mainline",
     "plain C",
     "series",
+    "core",
     "no checks",
     "atomic_t, LSE only",
     "LSE only",

@@ -47,10 +47,11 @@ class Kernel:
     start: Path | None = None  # a user's .config, in place of the preset
     preset: str = "tinyconfig"
     headers: Path | None = None  # these hide the kernel's own
+    core: bool = False  # only that part of the series
 
     @property
     def src(self) -> Path:
-        return source.tree(self.settings, self.patched)
+        return source.tree(self.settings, self.patched, self.core)
 
     @property
     def out(self) -> Path:
@@ -119,7 +120,9 @@ class Kernel:
             raise Error(f"Kbuild cannot build under '{cache}'; set CACHE= to a plainer path")
         text = text_of(self.wanted)
         start = text_of(read_users(self.start)) if self.start else self.preset
-        commit = (source.patched if self.patched else source.mainline)(self.settings)
+        commit = source.mainline(self.settings)
+        if self.patched:
+            commit = source.patched(self.settings, self.core)
         content = source.content(self.settings, commit)
         inputs = hashlib.sha256(
             f"{start}{text}{content}{self.compiler.version}".encode()

@@ -87,7 +87,7 @@ def final_count(text: str) -> str:
     return other[1] if other else "unknown"
 
 
-def check_origin(trigger: str, text: str, fast: bool) -> None:
+def check_origin(trigger: str, text: str, fast: bool, echoes: bool) -> None:
     reports = len(warnings_in(text))
     found = (WARNING.findall(text), SYZKALLER.findall(text), re.findall("WARNING: ", text))
     if any(len(lines) != reports for lines in found):
@@ -103,13 +103,13 @@ def check_origin(trigger: str, text: str, fast: bool) -> None:
         return
     if held != [EXPECTED[trigger][1]]:
         raise Error(f"the counter held {held[0]}, not {EXPECTED[trigger][1]}")
-    if ("already saturated" in text) != (held == [SATURATED]):
+    if ("already saturated" in text) != (echoes and held == [SATURATED]):
         raise Error("an echo is not told from a new bug")
     if fast and not (sites and f"\nCall trace:\n {sites[0]}" in text):
         raise Error("the registers and the call trace do not start at the site")
 
 
-def check_trigger(trigger: str, text: str, fast: bool, warns: bool) -> None:
+def check_trigger(trigger: str, text: str, fast: bool, warns: bool, echoes: bool) -> None:
     complaint = CRASH.search(text) or re.search(r"(?m)^lkdtm: (Fail|Weird|XFAIL).*", text)
     if complaint:
         raise Error(complaint[0].strip())
@@ -125,18 +125,23 @@ def check_trigger(trigger: str, text: str, fast: bool, warns: bool) -> None:
     if sorted(warnings_in(text)) != (wanted if warns else []):
         raise Error(f"expected the warning {' and '.join(wanted) if warns else 'to be off'}")
     if warns:
-        check_origin(trigger, text, fast)
+        check_origin(trigger, text, fast, echoes)
 
 
-def judge(log: Log, path: str, fast: bool = True, warns: bool = True) -> list[Verdict]:
-    """Judge the output of fire_all. The caller also has to check that the log is complete."""
+def judge(
+    log: Log, path: str, fast: bool = True, warns: bool = True, echoes: bool = True
+) -> list[Verdict]:
+    """Judge the output of fire_all. The caller also has to check that the log is complete.
+
+    The core alone does not mark echoes.
+    """
     verdicts = []
     for trigger in TRIGGERS:
         text = problem = ""
         try:
             _, text = log.result(trigger)
             check_implementation(log, path, fast)
-            check_trigger(trigger, text, fast, warns)
+            check_trigger(trigger, text, fast, warns, echoes)
             log.step(trigger)
         except Error as error:
             problem = str(error)

@@ -14,6 +14,7 @@ TESTED = (*SMALL, "fast", "suites", "trap-suite")
 SIDES = {
     "mainline": (),
     "off": (),
+    "core": ("fast",),
     "series": ("fast",),
     "unchecked": (),
     "lse-only": ("fast", "lse-only"),
@@ -46,7 +47,8 @@ def unpatched(kernel: Kernel) -> Kernel:
 def bench(settings: Settings, compiler: Compiler, side: str) -> Kernel:
     name, fragments = f"bench-{compiler.name}-{side}", ("baseline", *SIDES[side])
     headers = ROOT / "guest/unchecked" if side == "unchecked" else None
-    return Kernel(settings, name, fragments, compiler, side != "mainline", headers=headers)
+    patched, core = side != "mainline", side == "core"
+    return Kernel(settings, name, fragments, compiler, patched, headers=headers, core=core)
 
 
 def twin(kernel: Kernel, fast: bool, compiler: Compiler | None = None) -> Kernel:

@@ -8,19 +8,26 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-# In the order of the series, each with the postings that it needs.
+# In the order of the series, each with all the postings that it needs.
 POSTINGS: dict[str, tuple[str, ...]] = {
-    "generic": (),
+    "fixes": (),
+    "arm64": (),
     "lkdtm": (),
-    "ledger": ("generic",),
-    "lse-only": (),
-    "arm64": ("generic",),
     "lockref": (),
+    "tuning": ("fixes", "arm64"),
+    "lse-only": (),
+    "monitoring": ("fixes", "arm64", "tuning"),
+    "ledger": ("fixes", "arm64", "tuning", "monitoring"),
 }
 # For those who carry the series, and in no posting.
 DOWNSTREAM = "downstream"
+GROUPS = {
+    "core": ("fixes", "arm64", "lkdtm", "lockref"),
+    "generic": ("monitoring", *POSTINGS["monitoring"]),
+}
 HALVES = ("refcount", "lockref")
-PARTS = tuple(dict.fromkeys((*HALVES, *POSTINGS)))
+# A tree with only the fixes is taken for a stable release that has them.
+PARTS = tuple(name for name in dict.fromkeys((*GROUPS, *HALVES, *POSTINGS)) if name != "fixes")
 
 
 def sections(lines: Iterable[str]) -> dict[str, str]:
@@ -38,8 +45,18 @@ def listing(folder: Path) -> list[str]:
     return (folder / "series").read_text("utf-8-sig", "replace").splitlines()
 
 
+def subject(name: str) -> str:
+    """Return a patch's name without its number, which differs between bases and releases."""
+    return name.partition("-")[2]
+
+
 def posting_of(patch: Path) -> str:
     return sections(listing(patch.parent))[patch.name]
+
+
+def is_fix(patch: Path) -> bool:
+    """Mainline or stable may take these, and then they are the tree's own."""
+    return "-refcount-Saturate-" in patch.name
 
 
 def half_of(patch: Path) -> str:
@@ -47,5 +64,6 @@ def half_of(patch: Path) -> str:
 
 
 def in_part(patch: Path, part: str) -> bool:
-    """A half has its downstream patches, and a posting has none."""
-    return part in ("", half_of(patch), posting_of(patch))
+    """A part has what it needs. A half has its downstream patches, and the others have none."""
+    postings = GROUPS.get(part, (part, *POSTINGS.get(part, ())))
+    return part in ("", half_of(patch)) or posting_of(patch) in postings

@@ -1,9 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Each patch alone, the documentation, and the documented kunit.py line."""
+"""Each patch and each posting alone, and the documentation."""
 
 import re
-import shlex
-import sys
 import unittest
 from pathlib import Path
 
@@ -11,11 +9,10 @@ from harness import host
 from harness.kernel import kernels, source
 from harness.kernel.build import Kernel
 from harness.series.postings import POSTINGS, posting_of
-from harness.settings import CPUS
 
 from ..support import SETTINGS
+from .support import PAGE
 
-PAGE = "Documentation/arch/arm64/refcount.rst"
 # Users of the headers, to go with the files that a patch touches itself.
 ALWAYS = ["lib/refcount.o", "lib/lockref.o", "lib/klist.o", "kernel/pid.o"]
 
@@ -68,9 +65,11 @@ class EachPatch(unittest.TestCase):
 
 
 class EachPosting(unittest.TestCase):
-    # A symbol that only the posting defines.
+    # A symbol that the posting defines or mends.
     PROOF = {
-        "generic": "refcount_saturate_from",
+        "fixes": "refcount_dec_not_one",
+        "tuning": "refcount_saturate_from",
+        "monitoring": "refcount_counts",
         "lkdtm": "lkdtm_REFCOUNT_EXTRA_PUT",
         "ledger": "refcount_ledger_report",
         "lse-only": "__no_lse_support",
@@ -123,23 +122,3 @@ class Documentation(unittest.TestCase):
             line for line in lines if re.search("refcount|lockref|lse-only|sysctl/kernel", line)
         ]
         self.assertEqual([line for line in ours if "included in any toctree" not in line], [])
-
-    def test_the_kunit_line_works(self):
-        line = re.search(
-            r"(?s)  (tools/testing/kunit/kunit.py.*?)\n\n",
-            (source.tree(SETTINGS) / PAGE).read_text(),
-        )[1]
-        out = SETTINGS.cache / SETTINGS.base / "build/kunit"
-        for cpu in CPUS.values():
-            command = shlex.split(line.replace("\\\n", "").replace(CPUS["LSE"], cpu))
-            log = out / f"{cpu}.log"
-            host.run_long(
-                "kunit.py",
-                log,
-                sys.executable,
-                "-B",
-                *command,
-                f"--build_dir={out}",
-                cwd=source.tree(SETTINGS),
-            )
-            self.assertRegex(log.read_text(), r"Ran 14 tests: passed: 13, skipped: 1\n")

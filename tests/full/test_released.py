@@ -38,12 +38,12 @@ class Earlier(UsersTree):
         return self.tmp / commit
 
     def test_their_series_is_told_from_todays_and_comes_out(self):
-        for commit in (*RELEASES, "bc11538"):
+        for commit in (*RELEASES, "bc11538", "dc36e2d"):
             older = replace(SETTINGS, patches=self.release(commit) / "patches")
             tree = self.unpack(also=source.touched(source.patches(older.patch_dir)))
             first = contents(tree)
             self.assert_applies(tree, f"PATCHES={older.patches}")
-            self.assert_refused(tree, "has another release.*make unapply")
+            self.assert_refused(tree, "has (another release|release 3).*make unapply")
             self.assert_applies(tree, f"PATCHES={older.patches}", target="unapply")
             self.assertTrue(contents(tree) == first, commit)
 

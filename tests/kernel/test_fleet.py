@@ -3,6 +3,7 @@
 
 import re
 import unittest
+from collections import Counter
 
 from harness.kernel import judge, source
 from harness.kernel.guest import Guest
@@ -17,6 +18,38 @@ PRELUDE = """
     numbers() { cd /sys/kernel; grep . refcount_saturate_count refcount/*; }
 """
 SYSCTL = "/proc/sys/kernel/panic_on_refcount_uaf"
+
+# An operation of guest/probe, what the counter holds, the message, and what it counts as.
+HELD = (
+    ("inc", 0, judge.FROM_ZERO, "add_uaf"),
+    ("inc", 0x7FFFFFFF, judge.OVERFLOW, "add_ovf"),
+    ("inc", 0x80000001, judge.OVERFLOW, "add_ovf"),
+    ("inc", 0x80400000, judge.OVERFLOW, "add_ovf"),
+    ("inc", 0x80400001, judge.OVERFLOW, "add_uaf"),
+    ("inc", 0xAAAAAAAA, judge.OVERFLOW, "add_uaf"),
+    ("inc", 0xBFBFFFFF, judge.OVERFLOW, "add_uaf"),
+    ("inc", 0xBFC00000, judge.OVERFLOW, "already_saturated"),
+    ("inc", 0xC0400000, judge.OVERFLOW, "already_saturated"),
+    ("inc", 0xC0400001, judge.OVERFLOW, "add_uaf"),
+    ("inc_not_zero", 0x80000000, judge.OVERFLOW, "add_not_zero_ovf"),
+    ("inc_not_zero", 0xFFFF0000, judge.OVERFLOW, "add_uaf"),
+    ("dec", 1, judge.HIT_ZERO, "dec_leak"),
+    ("dec", 0, judge.HIT_ZERO, "sub_uaf"),
+    ("dec", 0x80000000, judge.HIT_ZERO, "add_ovf"),
+    ("put", 0x80000001, judge.UNDERFLOW, "add_ovf"),
+    ("put", 0xFFFFFFFF, judge.UNDERFLOW, "sub_uaf"),
+    ("put_five", 3, judge.UNDERFLOW, "sub_uaf"),
+    ("not_one", 0, judge.UNDERFLOW, "dec_not_one_uaf"),
+    ("not_one", 0x80000000, judge.UNDERFLOW, "add_ovf"),
+    ("old_inc", 0x7FFFFFFF, judge.OVERFLOW, "add_ovf"),
+    ("old_inc", 0xAAAAAAAA, judge.OVERFLOW, "add_uaf"),
+    ("old_dec", 1, judge.HIT_ZERO, "dec_leak"),
+    ("old_dec", 0, judge.HIT_ZERO, "sub_uaf"),
+)
+
+
+def fail_from(op, start):
+    return f"rearm; step {op}-{start:x} insmod probe.ko bug={op}_from start={start}; rmmod probe\n"
 
 
 def numbers(text):
@@ -54,6 +87,26 @@ class Fleet(unittest.TestCase):
         self.assertIn(f"arm64-fast-refcount: release {release}\n", log.boot)
         options = ("ARM64_FAST_REFCOUNT", *(f"DEBUG_REFCOUNT_{n}" for n in ("EVENTS", "LEDGER")))
         self.assertEqual(log.step("release").split(), [release, *options, "DEBUG_REFCOUNT_OBJECT"])
+
+    def test_the_counts_go_by_what_the_counter_held(self):
+        script = "".join(f"{fail_from(*c[:2])}step n{n} numbers\n" for n, c in enumerate(HELD))
+        for fast in (True, False):
+            log, total = boot(DEMO, "LSE", "held", PRELUDE + script, probe(DEMO, fast)), Counter()
+            for n, (op, start, message, name) in enumerate(HELD):
+                self.assertEqual(judge.warnings_in(log.step(f"{op}-{start:x}")), [message])
+                total.update((name, "refcount_saturate_count"))
+                found = numbers(log.step(f"n{n}"))
+                del found["last_site"]
+                self.assertEqual(found, {k: str(v) for k, v in total.items()}, (op, hex(start)))
+
+    def test_the_policy_goes_by_what_the_counter_held(self):
+        harmless = "".join(fail_from(*case[:2]) for case in HELD if not case[3].endswith("uaf"))
+        append = f"{Guest.append} panic_on_refcount_uaf"
+        for op, start, message, _ in (case for case in HELD if case[3].endswith("uaf")):
+            script, harmless = harmless + fail_from(op, start), ""
+            log = Guest(DEMO, CPUS["LSE"], "policy", script, [probe(DEMO)], append, smp=1).run()
+            report = log.text.partition(f"@@ step {op}-{start:x}\n")[2]
+            self.assertRegex(report, f"(?s){message}.*Kernel panic .*panic_on_refcount_uaf")
 
     def test_one_bug_does_not_silence_the_next(self):
         script = f"""{PRELUDE}

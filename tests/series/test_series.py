@@ -13,7 +13,7 @@ from harness.host import ROOT
 from harness.kernel import source
 from harness.kernel.build import Kernel
 from harness.series import backports, export, worktree
-from harness.series.postings import DOWNSTREAM, POSTINGS, half_of, posting_of
+from harness.series.postings import DOWNSTREAM, POSTINGS, half_of, in_part, is_fix, posting_of
 from harness.settings import bases
 
 from ..support import SETTINGS, on_base, on_every_base
@@ -27,7 +27,8 @@ PER_FILE = {
     # The layout that every other trace event has.
     "Add-a-tracepoint": ("OPEN_ENDED_LINE", "PARENTHESIS_ALIGNMENT"),
     # The argument is a string literal. syzkaller is named, but reported nothing.
-    "Let-an-architecture": ("MACRO_ARG_REUSE", "MISSING_FIXES_TAG"),
+    "warn-from-a-trap": ("MACRO_ARG_REUSE", "MISSING_FIXES_TAG"),
+    "Keep-a-saturated": ("MACRO_ARG_REUSE", "MISSING_FIXES_TAG"),
     # Like unsafe_get_user(), these go to a label that they are given. Their only user passes
     # plain variables. One spelling needs no hint, and checkpatch does not know asm_inline.
     "Check-refcount_t": (
@@ -38,18 +39,19 @@ PER_FILE = {
         "SPACING",
     ),
     # The arguments are register numbers.
-    "test-for-the-refcount_t-trap": ("MACRO_ARG_REUSE",),
+    "tracepoint-for-every-failed": ("MACRO_ARG_REUSE",),
     # Dropping the LL/SC argument is the point.
     "drop-the-LL-SC": ("MACRO_ARG_UNUSED",),
     # These test that a lock is free, and without lockdep.
     "lockref-Add-a-KUnit": ("USE_LOCKDEP",),
     "lockref-Test-the": ("USE_LOCKDEP",),
     # 6.12 cannot register a const table.
-    "6.12/0026-lockref-Make-the-retry": ("CONST_STRUCT",),
-    "6.12/0006-refcount-Add-an-option": ("CONST_STRUCT",),
+    "6.12/0013-lockref-Make-the-retry": ("CONST_STRUCT",),
+    "6.12/0021-refcount-Add-an-option": ("CONST_STRUCT",),
     # Macros that generate functions.
     "bench/ops.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE"),
     "sites.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE", "MULTISTATEMENT_MACRO_USE_DO_WHILE"),
+    "threads.c": ("COMPLEX_MACRO", "MACRO_ARG_REUSE"),
     "bugs.c": ("MACRO_ARG_REUSE",),
     # The macro's arguments are no parameter list; & needs its parentheses.
     "rivals.h": ("PARENTHESIS_ALIGNMENT", "UNNECESSARY_PARENTHESES"),
@@ -151,12 +153,29 @@ class Series(unittest.TestCase):
         parts = [[p for p in everything if half_of(p) == half] for half in ("refcount", "lockref")]
         for name, needs in POSTINGS.items():
             parts.append([p for p in everything if posting_of(p) in (name, *needs)])
-        fixes = [[patch] for patch in everything if "-refcount-Saturate-" in patch.name]
+        fixes = [[patch] for patch in everything if is_fix(patch)]
         self.assertTrue(fixes)
         self.assertLessEqual(len(everything), 30)
         for part in parts + fixes:
             span = f"{source.mainline(settings)}..{source.apply(settings, part)}"
             self.assertEqual(int(source.stored(settings, "rev-list", "--count", span)), len(part))
+
+    @on_every_base
+    def test_the_core_comes_first_and_the_fast_path_is_small(self, settings):
+        everything = source.patches(settings.patch_dir)
+        core, arm64 = ([p for p in everything if in_part(p, name)] for name in ("core", "arm64"))
+        self.assertEqual(core, everything[: len(core)])
+        self.assertIn(len(core), range(len(arm64) + 1, 15))
+        self.assertIn(len(arm64), range(1, 6))
+        span = (source.mainline(settings), source.apply(settings, arm64))
+        rows = map(str.split, source.stored(settings, "diff", "--numstat", *span).splitlines())
+        beside = r"^Documentation/|^lib/tests/|refcount_test|kunit|Kconfig\.debug"
+        added = {name: int(n) for n, _, name in rows if not re.search(beside, name)}
+        outside = sum(n for name, n in added.items() if not name.startswith("arch/arm64/"))
+        print(f"{settings.base}: {sum(added.values())} lines, {outside} outside ...", end=" ")
+        self.assertIn("arch/arm64/include/asm/refcount.h", added)
+        self.assertLessEqual(sum(added.values()), 700)
+        self.assertLessEqual(outside, 200)
 
     def test_defconfig_has_no_warning(self):
         check_defconfig(self, SETTINGS)
