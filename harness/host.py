@@ -10,10 +10,11 @@ import platform
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -140,6 +141,60 @@ def write_if_changed(path: Path, data: bytes) -> None:
     if not path.exists() or path.read_bytes() != data:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold back the signals that stop a run, also from the commands that it starts."""
+    stops = {signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGQUIT}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """Wait for any other run on a folder."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def check_writable(paths: Iterable[Path]) -> None:
+    for path in paths:
+        folder = next(parent for parent in path.parents if parent.exists())
+        if not os.access(folder, os.W_OK):
+            raise Error(f"you cannot write to {folder}")
+
+
+def replace_files(files: Mapping[Path, Path]) -> None:
+    """Make each path what the one given for it is: a file, a link or absent.
+
+    Only SIGKILL stops this halfway, and even then each file is whole.
+    """
+    drafts = {old: old.with_name(f".{old.name}.partial") for old in files}
+    with uninterrupted(), contextlib.ExitStack() as cleanup:
+        for old in (old for old in files if os.path.lexists(files[old])):
+            old.parent.mkdir(parents=True, exist_ok=True)
+            drafts[old].unlink(missing_ok=True)
+            cleanup.callback(drafts[old].unlink, missing_ok=True)
+            shutil.copy(files[old], drafts[old], follow_symlinks=False)
+            if old.is_file() and not old.is_symlink() and not drafts[old].is_symlink():
+                shutil.copymode(old, drafts[old])
+                with contextlib.suppress(PermissionError):
+                    os.chown(drafts[old], old.stat().st_uid, old.stat().st_gid)
+        for old, new in files.items():
+            if os.path.lexists(new):
+                drafts[old].replace(old)
+            else:
+                old.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    os.removedirs(old.parent)
 
 
 def native_arm64() -> bool:

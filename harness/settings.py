@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from .host import ROOT, Error
+from .host import ROOT, Error, say
 from .kernel.compiler import CROSS, Compiler
 from .series.postings import PARTS
 
@@ -70,6 +70,28 @@ class Settings:
     @property
     def patch_dir(self) -> Path:
         return self.patches / self.base
+
+
+def rank(version: str) -> int:
+    """Number the releases. A major version lasts for about twenty."""
+    major, minor = map(int, version.split(".")[:2])
+    return major * 20 + minor
+
+
+def choose_base(settings: Settings, tree: Path, version: str) -> str:
+    own, known = version.rpartition(".")[0], bases(settings.patches)
+    if own in known:
+        if settings.base_given and settings.base != own:
+            raise Error(f"{tree} is Linux {version}, which contradicts BASE={settings.base}")
+        return own
+    if not settings.base_given:
+        nearest = min(known, key=lambda name: abs(rank(name) - rank(version)))
+        raise Error(
+            f"{tree} is Linux {version}; there is a series for {', '.join(f'{b}.y' for b in known)}"
+            f". BASE={nearest} tries the nearest, untested"
+        )
+    say(f"trying the series for {settings.base} on Linux {version}, which is UNTESTED")
+    return settings.base
 
 
 def path(text: str) -> Path:

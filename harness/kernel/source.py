@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .. import host
 from ..host import Arg, Error, run, say, scratch
-from ..series.postings import listing, sections
+from ..series.postings import in_part, listing, sections
 from ..settings import Settings, bases, check_release
 from . import download
 
@@ -36,8 +36,6 @@ GIT_OPTIONS = (
 )
 # What git keeps while an operation waits for the user.
 UNFINISHED = ("rebase-apply", "rebase-merge", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
-# Where series/change.py keeps a change that is under way.
-JOURNAL = ".arm64-fast-refcount-journal"
 
 
 def git(where: Path, *args: Arg, feed: str = "", **env: str) -> str:
@@ -55,10 +53,11 @@ def sparse_checkout(work: Path, commit: str, names: Sequence[str], **env: str) -
 def patches(folder: Path) -> list[Path]:
     """Return a folder's patches, on which git am's glob and quilt have to agree."""
     files = sorted(folder.glob("*.patch"))
-    if (folder.parent / JOURNAL / "plan").exists():
-        raise Error(f"a killed 'make export' left {folder.parent} half changed; run it again")
     if not files or [file.name for file in files] != list(sections(listing(folder))):
-        raise Error(f"{folder}/series does not list exactly the *.patch files beside it")
+        raise Error(
+            f"{folder}/series does not list exactly the *.patch files beside it; "
+            "git status shows what an edit or a killed 'make export' has changed"
+        )
     for file in files:
         data = file.read_bytes()
         if data.startswith(b"../"):
@@ -185,8 +184,9 @@ def apply(settings: Settings, files: Sequence[Path]) -> str:
 
 
 @functools.cache
-def patched(settings: Settings) -> str:
-    return apply(settings, patches(settings.patch_dir))
+def patched(settings: Settings, core: bool = False) -> str:
+    part = "core" if core else ""
+    return apply(settings, [p for p in patches(settings.patch_dir) if in_part(p, part)])
 
 
 def checkout(settings: Settings, name: str, commit: str) -> Path:
@@ -197,7 +197,7 @@ def checkout(settings: Settings, name: str, commit: str) -> Path:
 
 
 @functools.cache
-def tree(settings: Settings, with_series: bool = True) -> Path:
+def tree(settings: Settings, with_series: bool = True, core: bool = False) -> Path:
     if with_series:
-        return checkout(settings, "patched", patched(settings))
+        return checkout(settings, "core" if core else "patched", patched(settings, core))
     return checkout(settings, "mainline", mainline(settings))

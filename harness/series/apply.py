@@ -1,209 +1,131 @@
 # SPDX-License-Identifier: GPL-2.0
 """make apply, make status and make unapply, on a user's own tree.
 
-All work is done in a scratch repository, so that the tree gets the whole result or nothing.
+Each goes by what the files hold, and tries its change on a copy of them first.
 """
 
 import contextlib
-import os
-import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from .. import host
-from ..host import Arg, Error, run, say
+from ..host import Error, say
 from ..kernel import source
-from ..kernel.source import git
-from ..settings import Settings, bases, check_release
-from . import change
-from .postings import DOWNSTREAM, POSTINGS, half_of, in_part, posting_of
-from .survey import RELEASE_FILE, Survey, release_in, release_of, survey
+from ..settings import Settings, check_release, choose_base
+from . import checkout
+from .checkout import users_git
+from .postings import half_of, in_part, is_fix, posting_of, subject
+from .survey import RELEASE_FILE, Piece, pieces, release_of, survey
+
+# It lists the fixes that a tree had before the series, for unapply to leave in.
+NOTE = ".arm64-fast-refcount-keep"
 
 
-def users_git(tree: Path, *args: Arg) -> str:
-    """Ask git something with the user's settings, and never of an enclosing repository."""
-    own = {k: v for k, v in os.environ.items() if k.startswith(("GIT_COMMITTER_", "GIT_CONFIG"))}
-    fence = {"GIT_CEILING_DIRECTORIES": str(tree.parent), "GIT_OPTIONAL_LOCKS": "0"}
-    return run("git", *args, cwd=tree, env={**own, **fence}).rstrip("\n")
-
-
-def rank(version: str) -> int:
-    """Number the releases. A major version lasts for about twenty."""
-    major, minor = map(int, version.split(".")[:2])
-    return major * 20 + minor
-
-
-def choose_base(settings: Settings, tree: Path, version: str) -> str:
-    own, known = version.rpartition(".")[0], bases(settings.patches)
-    if own in known:
-        if settings.base_given and settings.base != own:
-            raise Error(f"{tree} is Linux {version}, which contradicts BASE={settings.base}")
-        return own
-    if not settings.base_given:
-        nearest = min(known, key=lambda name: abs(rank(name) - rank(version)))
-        raise Error(
-            f"{tree} is Linux {version}; there is a series for {', '.join(f'{b}.y' for b in known)}"
-            f". BASE={nearest} tries the nearest, untested"
-        )
-    say(f"trying the series for {settings.base} on Linux {version}, which is UNTESTED")
-    return settings.base
-
-
-@dataclass(frozen=True)
 class Tree:
-    path: Path
-    version: str
-    checkout: bool
-    patches: list[Path]
-    fuzz: list[str]
-
-    def survey(self) -> contextlib.AbstractContextManager[Survey]:
-        return survey(self.path, self.patches, self.checkout, *self.fuzz)
-
-    def check_clean(self) -> None:
-        state = Path(users_git(self.path, "rev-parse", "--absolute-git-dir"))
-        if any((state / name).exists() for name in source.UNFINISHED):
-            raise Error(
-                f"{self.path} is in the middle of a git am, rebase or merge; finish or abort it"
-            )
-        if (state / "index.lock").exists():
-            raise Error(f"{state}/index.lock exists; wait for the git that holds it, or delete it")
-        names = source.touched(self.patches)
-        changes = users_git(self.path, "status", "--porcelain", "--untracked-files=no")
-        # These are changes that git status keeps quiet about.
-        listed = users_git(self.path, "ls-files", "-v", "--cached", "--others", "--", *names)
-        hidden = [line[2:] for line in listed.splitlines() if not line.startswith("H")]
-        if in_the_way := [name for name in hidden if (self.path / name).exists()]:
-            raise Error(f"git does not track changes to {in_the_way[0]} in {self.path}; move it")
-        if changes:
-            raise Error(f"{self.path} has uncommitted changes; commit or stash them:\n{changes}")
-
-    def identity(self, *roles: str) -> dict[str, str]:
-        try:
-            found = re.match(
-                r"(.*) <(.*)> (.*)", users_git(self.path, "var", "GIT_COMMITTER_IDENT")
-            )
-        except Error:
-            found = None
-        name, email = (found[1], found[2]) if found else (source.NAME, source.EMAIL)
-        if self.checkout and not found:
-            say(f"git has no identity for you; committing as {name} <{email}>")
-        fields = {"NAME": name, "EMAIL": email, "DATE": found[3] if found else ""}
-        return {f"GIT_{role}_{key}": value for role in roles for key, value in fields.items()}
-
-    def receive(self, work: Path, before: str) -> None:
-        """Give the tree the commits and files that the scratch repository has gained."""
-        commits: tuple[str, ...] = ()
+    def __init__(self, settings: Settings, path: Path, work: Path, changing: bool) -> None:
+        self.path, self.work, self.version = path, work, source.tree_version(path, path)
+        base = choose_base(settings, path, self.version)
+        self.patches = source.patches(settings.patches / base)
+        self.fuzz = ["-C1"] * (not self.version.startswith(f"{base}."))
+        self.checkout = (path / ".git").exists() and bool(users_git(path, "ls-files", "Makefile"))
+        self.names = names = [NOTE, *source.touched(self.patches)]
+        if self.checkout and changing:
+            checkout.check_clean(path, names)
+        source.git(work, "init", "-q")
+        for name in (name for name in names if (path / name).is_file()):
+            host.write_if_changed(work / name, (path / name).read_bytes())
         if self.checkout:
-            commits = before, git(work, "rev-parse", "HEAD")
-            pack = self.path / git(self.path, "rev-parse", "--git-path", "objects/pack/pack")
-            span = f"HEAD\n^{before}\n"
-            data = git(work, "pack-objects", "-q", "--revs", work / ".git/new", feed=span)
-            pack.parent.mkdir(exist_ok=True)
-            for suffix in ("pack", "idx"):
-                name = pack.with_name(f"pack-{data}.{suffix}")
-                name.with_suffix(".tmp").write_bytes(
-                    (work / f".git/new-{data}.{suffix}").read_bytes()
-                )
-                name.with_suffix(".tmp").replace(name)
-        names = git(work, "diff", "--name-only", "--no-renames", before, "HEAD").splitlines()
-        change.replace(self.path, {name: work / name for name in names}, commits)
+            # Git has those that a sparse checkout leaves out, and has them with LF line ends.
+            known, edited = (users_git(path, "ls-files", o, *names).split() for o in ("-c", "-m"))
+            for name in set(known) - set(edited):
+                host.write_if_changed(work / name, users_git(path, "show", f":{name}").encode())
+        copy = Path(shutil.copytree(work, work / ".git/survey", ignore=lambda *_: [".git"]))
+        source.git(copy, "init", "-q")
+        self.there, self.altered = survey(copy, self.patches, *self.fuzz)
+        self.only_fixes = all(is_fix(piece.patch) for piece in self.there)
+        if self.altered and changing:
+            raise Error(self.foreign())
+
+    def foreign(self) -> str:
+        its, ours = release_of([self.work / RELEASE_FILE]), release_of(self.patches)
+        what = f"release {its}" if its and its != ours else "another release or an edited copy"
+        blamed = {file: patch.name for patch, file in self.altered}
+        return (
+            f"{self.path} has {what} of the series, and not the one in {self.patches[0].parent}:\n"
+            + "".join(f"  {file} differs from {name}\n" for file, name in blamed.items())
+            + "To remove it, undo the edit or revert its commits, or run 'make unapply "
+            "KERNEL=... PATCHES=folder' with the patches/ folder that it came from"
+        )
+
+    def note(self, names: Sequence[str]) -> Piece:
+        head = "Subject: Note the fixes that were here before arm64-fast-refcount\n\n---"
+        diff = ("--- /dev/null", f"+++ b/{NOTE}", f"@@ -0,0 +1,{len(names)} @@")
+        (self.work / "note").write_text("\n".join([head, *diff, *(f"+{n}" for n in names), ""]))
+        return Piece(self.work / "note", NOTE)
+
+    def change(self, steps: Sequence[Piece], *options: str, title: str = "") -> None:
+        for piece in steps:
+            try:
+                piece.apply(self.work, *self.fuzz, *options)
+            except Error as error:
+                if half_of(piece.patch) == "refcount":
+                    check_release(self.version)
+                said = error.output.replace("error: ", "")
+                raise Error(f"{piece.patch.name} conflicts with {self.path}:\n{said}") from error
+        files = {self.path / piece.file: self.work / piece.file for piece in steps}
+        host.check_writable(files)
+        if self.checkout:
+            checkout.commit(self.path, steps, self.work, *self.fuzz, *options, title=title)
+        else:
+            host.replace_files(files)
 
 
 @contextlib.contextmanager
 def users_tree(settings: Settings, target: str) -> Iterator[Tree]:
     if not settings.kernel:
         raise Error(f"name the kernel tree: make {target} KERNEL=path")
-    path = settings.kernel.resolve()
-    version = source.tree_version(path, path)
-    base = choose_base(settings, path, version)
-    patches = source.patches(settings.patches / base)
     host.need("git")
-    with change.alone_in(path):
-        checkout = (path / ".git").exists() and bool(users_git(path, "ls-files", "Makefile"))
-        yield Tree(path, version, checkout, patches, ["-C1"] * (not version.startswith(f"{base}.")))
-
-
-def parts(patches: Sequence[Path], applied: Sequence[Path]) -> str:
-    """Name the postings of the patches that are applied."""
-    names = []
-    for name in dict.fromkeys(map(posting_of, applied)):
-        have, every = ([*map(posting_of, each)].count(name) for each in (applied, patches))
-        names.append(name + f" ({have} of {every} patches)" * (have != every))
-    return ", ".join(names)
-
-
-def foreign(tree: Tree, found: Survey) -> str:
-    file = tree.path / RELEASE_FILE
-    its = release_in(file.read_text(errors="replace")) if file.exists() else ""
-    ours = release_of(tree.patches)
-    what = f"release {its}" if its and its != ours else "another release or an edited copy"
-    return (
-        f"{tree.path} has {what} of the series, and not the one in {tree.patches[0].parent}: "
-        f"it differs from {found.altered[0].name}. To remove it, run "
-        "'make unapply KERNEL=... PATCHES=folder' with the patches/ folder that it came from, "
-        "or revert its commits"
-    )
+    with host.alone_in(settings.kernel), tempfile.TemporaryDirectory() as work:
+        yield Tree(settings, settings.kernel.resolve(), Path(work), target != "status")
 
 
 def status(settings: Settings) -> None:
     with users_tree(settings, "status") as tree:
-        if change.unfinished(tree.path):
-            raise Error(f"a killed run left {tree.path} half changed; run that command again")
-        # What counts is the files as they are, committed or not.
-        with survey(tree.path, tree.patches, False, *tree.fuzz) as found:
-            if found.altered:
-                print(foreign(tree, found))
-            elif not found.applied:
-                print(f"{tree.path} is Linux {tree.version} without the series")
-            else:
-                whole = "all" if found.applied == tree.patches else "part"
-                release = release_of(tree.patches) or "1 or 2"
-                print(f"{tree.path} is Linux {tree.version} with {whole} of release {release}")
-                print(f"parts: {parts(tree.patches, found.applied)}")
-
-
-def missing(tree: Tree, found: Survey, part: str) -> list[Path]:
-    """Return the patches of a part that the tree lacks."""
-    if found.altered:
-        raise Error(foreign(tree, found))
-    wanted = [p for p in tree.patches if in_part(p, part) and p not in found.applied]
-    if not wanted:
-        what = f"PART={part}" if part else "the series"
-        raise Error(f"{what} is already applied to {tree.path}")
-    for name in set(map(posting_of, wanted)) - {DOWNSTREAM}:
-        for need in POSTINGS.get(name, ()):
-            if any(posting_of(p) == need and p not in found.applied + wanted for p in tree.patches):
-                raise Error(f"this part needs PART={need} first")
-    return wanted
+        if tree.altered:
+            return print(tree.foreign())
+        begun = {piece.patch for piece in tree.there}
+        lacking = [piece for piece in pieces(tree.patches) if piece not in tree.there]
+        release = release_of(tree.patches) or "1 or 2"
+        what = f"with {'part' if lacking else 'all'} of release {release}"
+        print(
+            f"{tree.path} is Linux {tree.version}", "without the series" * tree.only_fixes or what
+        )
+        have, every = [posting_of(p) for p in sorted(begun)], [*map(posting_of, tree.patches)]
+        counts = {name: (have.count(name), every.count(name)) for name in have}
+        if parts := [name + f" ({a} of {b} patches)" * (a != b) for name, (a, b) in counts.items()]:
+            print("parts:", ", ".join(parts))
+        for patch, file in (piece for piece in lacking if piece.patch in begun):
+            print(f"{file} lacks {patch.name}; if a run was killed, run it again")
+        if tree.checkout and users_git(tree.path, "status", "--porcelain", "--", *tree.names):
+            print("the files differ from HEAD, by an edit or a killed run; see git status")
 
 
 def apply(settings: Settings) -> None:
     with users_tree(settings, "apply") as tree:
-        recovered = change.recover(tree.path)
-        if tree.checkout:
-            tree.check_clean()
-        with tree.survey() as found:
-            if recovered and all(
-                p in found.applied for p in tree.patches if in_part(p, settings.part)
-            ):
-                return
-            wanted, work = missing(tree, found, settings.part), found.work
-            git(work, "reset", "-q", "--hard")
-            before, identity = git(work, "rev-parse", "HEAD"), tree.identity("COMMITTER")
-            for patch in wanted:
-                try:
-                    git(work, "am", "-q", *tree.fuzz, patch, **identity)
-                except Error as error:
-                    if any(half_of(p) == "refcount" for p in wanted):
-                        check_release(tree.version)
-                    said = "\n".join(re.findall(r"(?m)^error: (.*)", error.output)) or error.output
-                    raise Error(f"{patch.name} conflicts with {tree.path}:\n{said}") from error
-            tree.receive(work, before)
-        how = f"as commits on top of {before[:12]}" if tree.checkout else "which is no git checkout"
-        say(f"applied {len(wanted)} patches to {tree.path}, {how}")
-        if "arm64" in map(posting_of, wanted):
+        wanted = pieces([patch for patch in tree.patches if in_part(patch, settings.part)])
+        if not (steps := [piece for piece in wanted if piece not in tree.there]):
+            if settings.part:  # It may have come with a part that needs it.
+                return say(f"PART={settings.part} is already applied to {tree.path}")
+            raise Error(f"the series is already applied to {tree.path}")
+        patches = {piece.patch for piece in steps}
+        if tree.there and tree.only_fixes and not (tree.work / NOTE).exists():
+            steps.insert(0, tree.note([subject(piece.patch.name) for piece in tree.there]))
+        tree.change(steps)
+        how = "as commits" if tree.checkout else "which is no git checkout"
+        say(f"applied {len(patches)} patches to {tree.path}, {how}")
+        if "arm64" in map(posting_of, patches):
             say("now enable CONFIG_ARM64_FAST_REFCOUNT")
 
 
@@ -211,19 +133,15 @@ def unapply(settings: Settings) -> None:
     if settings.part:
         raise Error("make unapply takes out every part; apply those that you want again afterwards")
     with users_tree(settings, "unapply") as tree:
-        recovered = change.recover(tree.path)
+        noted = (tree.work / NOTE).read_text().split() if (tree.work / NOTE).exists() else []
+        kept = [p for p in tree.there if tree.only_fixes or subject(p.patch.name) in noted]
         if tree.checkout:
-            tree.check_clean()
-        with tree.survey() as found:
-            if found.altered:
-                raise Error(foreign(tree, found))
-            if not found.applied and recovered:
-                return
-            if not found.applied:
-                raise Error(f"{tree.path} does not have the series")
-            before = git(found.work, "rev-parse", "HEAD")
-            message = "Remove the arm64-fast-refcount series"
-            git(found.work, "commit", "-qm", message, **tree.identity("AUTHOR", "COMMITTER"))
-            tree.receive(found.work, before)
-        how = ", in one new commit" * tree.checkout
-        say(f"took {len(found.applied)} patches out of {tree.path}{how}")
+            kept += checkout.released_fixes(tree.path, tree.there, tree.work)
+        steps = [piece for piece in tree.there[::-1] if piece not in kept]
+        if not steps and not noted:
+            raise Error(f"{tree.path} does not have the series")
+        title, count = "Remove the arm64-fast-refcount series", len({p.patch for p in steps})
+        tree.change(steps + [tree.note(noted)] * bool(noted), "--reverse", title=title)
+        say(f"took {count} patches out of {tree.path}{', in one new commit' * tree.checkout}")
+        for patch in sorted({piece.patch for piece in kept}):
+            say(f"left {patch.name} in, as the tree had that fix without the series")

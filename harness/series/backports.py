@@ -11,7 +11,7 @@ from pathlib import Path
 from ..host import say, write_if_changed
 from ..kernel import source
 from ..settings import Settings, bases
-from .export import subject
+from .postings import subject
 
 
 def substance(patch: Path) -> list[str]:

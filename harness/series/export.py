@@ -14,8 +14,7 @@ from ..host import Error, say, scratch
 from ..kernel import source
 from ..kernel.source import git
 from ..settings import Settings, bases
-from . import change
-from .postings import listing, sections
+from .postings import listing, sections, subject
 from .worktree import check_at_rest, digest, gist, recorded, remember
 
 # Everything that a setting of the tree could otherwise change, spelled out.
@@ -30,10 +29,6 @@ FORMAT = (
 RANGE = "refs/tags/base..HEAD"
 HEADER = "# Exported from Linux "
 SUMMARY = re.compile(r"(?ms)^Patches \(\d+\):\n(.*?)^ \d+ files? changed[^\n]*\n")
-
-
-def subject(name: str) -> str:
-    return name.partition("-")[2]
 
 
 def check_round_trip(tree: Path, files: list[Path], commits: list[str], work: Path) -> None:
@@ -133,6 +128,10 @@ def rewrite(tree: Path, folder: Path, files: list[Path], commits: list[str], ver
             refresh_cover_letter(tree, letter, own, known)
 
 
+def state(path: Path) -> Path | bytes | None:
+    return path.readlink() if path.is_symlink() else path.read_bytes() if path.is_file() else None
+
+
 def export(settings: Settings) -> None:
     tree, folder = settings.tree, settings.patch_dir
     host.lock_cache(settings.cache)
@@ -146,8 +145,7 @@ def export(settings: Settings) -> None:
     if (its := version.rpartition(".")[0]) != folder.name:
         raise Error(f"{tree} is on Linux {version}, not {folder.name}.y; give BASE={its}")
 
-    with change.alone_in(settings.patches), scratch(settings.cache, "export") as work:
-        change.recover(settings.patches)
+    with host.alone_in(settings.patches), scratch(settings.cache, "export") as work:
         source.patches(folder)
         git(tree, *FORMAT, "-o", work / "new", RANGE)
         files = sorted((work / "new").iterdir())
@@ -159,7 +157,8 @@ def export(settings: Settings) -> None:
         if digest(folder) not in (recorded(tree, "patches"), digest(work / "new")):
             raise Error(
                 f"{folder} has changed since {tree} was made from it; make a second tree "
-                "with 'make tree TREE=...' and cherry-pick your commits into that"
+                "with 'make tree TREE=...' and cherry-pick your commits into that. If an "
+                "export was killed, 'git stash -u -- patches' sets what it wrote aside"
             )
         (work / "am").mkdir()
         check_round_trip(tree, files, commits, work / "am")
@@ -169,8 +168,10 @@ def export(settings: Settings) -> None:
         names = {
             str(p.relative_to(top)) for top in (copy, settings.patches) for p in top.glob("*/*")
         }
-        wanted = {name: copy / name for name in sorted(names) if not (copy / name).is_dir()}
-        with change.uninterrupted():
-            change.replace(settings.patches, wanted)
+        files_now = {settings.patches / n: copy / n for n in sorted(names)}
+        changed = {old: new for old, new in files_now.items() if state(old) != state(new)}
+        host.check_writable(changed)
+        with host.uninterrupted():
+            host.replace_files(changed)
             remember(tree, folder)
     say(f"exported {len(files)} patches to {folder}")

@@ -12,11 +12,10 @@ import shutil
 from pathlib import Path
 
 from .. import host
-from ..host import Error, say
+from ..host import Error, say, uninterrupted
 from ..kernel import source
 from ..kernel.source import git
 from ..settings import Settings
-from .change import uninterrupted
 
 BRANCH = "series"
 

@@ -9,8 +9,8 @@ from harness import host
 from harness.host import ROOT
 from harness.kernel import source
 from harness.kernel.source import git
-from harness.series import apply, dist
-from harness.series.postings import HALVES, POSTINGS, posting_of
+from harness.series import checkout, dist
+from harness.series.postings import HALVES, PARTS, POSTINGS, in_part, posting_of
 from harness.series.survey import release_of
 from harness.settings import bases
 
@@ -34,21 +34,56 @@ class Apply(UsersTree):
         for first, second in (HALVES, HALVES[::-1]):
             tree = self.unpack()
             self.assert_applies(tree, f"PART={first}")
-            self.assert_refused(tree, f"PART={first} is already applied", f"PART={first}")
+            self.assertIn("is already applied", self.assert_applies(tree, f"PART={first}"))
             self.assert_applies(tree, f"PART={second}")
             self.assert_patched(tree)
 
-    def test_the_postings_apply_one_by_one(self):
-        tree = self.unpack()
-        self.assert_refused(tree, "needs PART=generic first", "PART=arm64")
-        for name in POSTINGS:
+    @on_every_base
+    def test_each_part_applies_to_an_unpatched_tree_and_the_rest_after_it(self, settings):
+        self.settings = settings
+        for name in PARTS if settings.base == SETTINGS.base else ("arm64", "core"):
+            tree = self.unpack()
             self.assert_applies(tree, f"PART={name}")
-            self.assert_refused(tree, "already applied", f"PART={name}")
-        self.assertIn(b"ARM64_LSE_ONLY", (tree / "arch/arm64/Kconfig").read_bytes())
+            own = source.apply(settings, [p for p in self.patches if in_part(p, name)])
+            self.assertTrue(contents(tree) == contents(self.unpack(own)), name)
+            self.assert_applies(tree)
+            self.assert_patched(tree)
+
+    def test_the_commands_of_release_3_still_give_the_fast_path_and_the_reports(self):
+        tree = self.unpack()
+        for name in ("generic", "arm64", "ledger"):
+            self.assert_applies(tree, f"PART={name}")
+        self.assertTrue((tree / "lib/refcount_stats.c").exists())
         # Without the downstream patches too, a module that traps refers to the handler's symbol.
         for name in ("include/asm/refcount.h", "kernel/traps.c"):
             self.assertIn(b"arm64_refcount_trap", (tree / "arch/arm64" / name).read_bytes())
+
+    def test_the_commits_are_those_of_git_am(self):
+        ours, theirs = self.unpack(checkout=True), self.unpack(checkout=True)
+        self.assert_applies(ours)
+        git(theirs, "am", "-q", *self.patches)
+        form = ("log", "--format=%T %an %ae %ad%n%B")
+        self.assertEqual(git(ours, *form), git(theirs, *form))
+
+    def test_a_shared_repository_stays_readable(self):
+        tree = self.unpack(checkout=True)
+        git(tree, "init", "-q", "--shared=group")
+        before = {*(tree / ".git").rglob("*")}
+        self.addCleanup(os.umask, os.umask(0o077))
         self.assert_applies(tree)
+        new = {*(tree / ".git").rglob("*")} - before
+        self.assertGreater(len(new), len(self.patches))
+        self.assertEqual([path for path in new if not path.stat().st_mode & 0o040], [])
+
+    def test_a_sparse_partial_clone(self):
+        origin, tree = self.unpack(checkout=True), self.tmp / "clone"
+        git(origin, "config", "uploadpack.allowFilter", "true")
+        git(self.tmp, "clone", "-q", "--filter=blob:none", "--sparse", origin.as_uri(), tree)
+        git(tree, "sparse-checkout", "set", "arch", "lib")
+        self.assert_applies(tree)
+        self.assertIn("with all of release", self.status(tree))
+        self.assertFalse((tree / "Documentation").exists())
+        git(tree, "sparse-checkout", "disable")
         self.assert_patched(tree)
 
     def test_a_version_without_a_series(self):
@@ -169,7 +204,7 @@ class Release(UsersTree):
             re.search(r"## Release (\d+)", (copy / "CHANGELOG.md").read_text())[1], number
         )
         if (ROOT / ".git").exists():
-            for name in apply.users_git(ROOT, "ls-files").splitlines():
+            for name in checkout.users_git(ROOT, "ls-files").splitlines():
                 self.assertEqual((copy / name).read_bytes(), (ROOT / name).read_bytes(), name)
                 self.assertEqual((copy / name).is_symlink(), (ROOT / name).is_symlink(), name)
         self.assertEqual(len(contents(first)), len(bases()) + len(POSTINGS) + 1)

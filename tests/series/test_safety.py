@@ -11,26 +11,31 @@ import time
 
 from harness import host
 from harness.host import ROOT
-from harness.kernel import source
 from harness.kernel.source import git
-from harness.series.postings import POSTINGS
+from harness.series.postings import POSTINGS, is_fix
 from harness.series.survey import release_of
 
 from ..support import on_every_base
 from .support import UsersTree, contents
 
-# Runs the harness, and sends it a signal just before it renames the nth file into place.
+# Runs the harness, and sends it a signal at the last moment: before it renames its tenth file
+# into place, or in a checkout before the git command that has the words given.
 SABOTEUR = """
-import os, pathlib, runpy, sys
-number, nth = int(sys.argv.pop()), iter(range(int(sys.argv.pop()), -1, -1))
-rename = pathlib.Path.replace
+import os, pathlib, runpy, subprocess, sys
+words, number, nth = sys.argv.pop(), int(sys.argv.pop()), iter(range(9, -1, -1))
+rename, run = pathlib.Path.replace, subprocess.run
 def replace(old, new):
-    if "journal" in str(old) and next(nth, None) == 0:
+    if next(nth, None) == 0:
         os.killpg(0, number)
     return rename(old, new)
-pathlib.Path.replace = replace
+def spy(command, **options):
+    if words in " ".join(map(str, command)):
+        os.killpg(0, number)
+    return run(command, **options)
+pathlib.Path.replace, subprocess.run = replace, spy
 runpy.run_module("harness", run_name="__main__")
 """
+CHECKING_OUT = "read-tree -m -u"
 
 
 class Life(UsersTree):
@@ -52,7 +57,7 @@ class Life(UsersTree):
             self.assert_applies(tree, older)
 
             self.assertRegex(
-                self.status(tree), "has release 0 of the series.*make unapply.*PATCHES"
+                self.status(tree), "(?s)has release 0 of the series.*make unapply.*PATCHES"
             )
             self.assert_refused(tree, "has release 0.*make unapply")
             self.assert_refused(tree, "has release 0", target="unapply")
@@ -76,7 +81,7 @@ class Life(UsersTree):
         first = contents(tree)
         for part in ("lockref", "lse-only"):
             self.assert_applies(tree, f"PART={part}")
-        self.assertRegex(self.status(tree), r"part of release \d+\nparts: lse-only, lockref")
+        self.assertRegex(self.status(tree), r"part of release \d+\nparts: lockref, lse-only")
         self.assert_applies(tree, target="unapply")
         self.assertTrue(contents(tree) == first)
 
@@ -92,6 +97,61 @@ class Life(UsersTree):
         report.write_bytes(original)
         self.assert_applies(tree, target="unapply")
         self.assertTrue((tree / "MAINTAINERS").read_bytes().endswith(b"mine\n"))
+
+    def test_an_edited_line_is_named_and_not_left_behind(self):
+        tree = self.unpack()
+        self.assert_applies(tree)
+        for name, old, new, patch in (
+            ("arch/arm64/Kconfig", "REFCOUNT_TRAP if MODULES", "REFCOUNT_TRAP", "DOWNSTREAM-arm64"),
+            ("lib/refcount_report.c", "uaf __read_mostly", "uaf", "refcount-Add-an-option"),
+            ("include/linux/refcount.h", "struct pt_regs;", "struct mine;", "refcount-Add-a-way"),
+        ):
+            text = (tree / name).read_text()
+            (tree / name).write_text(text.replace(old, new))
+            self.assertRegex(self.status(tree), rf":\n  {name} differs from \d+-{patch}\S+\nTo ")
+            self.assert_refused(tree, f"{name} differs", target="unapply")
+            (tree / name).write_text(text)
+
+    def test_another_patchs_files_of_the_same_names_are_not_ours(self):
+        tree = self.unpack()
+        for name in ("include/trace/events/refcount.h", "lib/refcount_trace.c"):
+            (tree / name).write_text("#define TRACE_SYSTEM refcount\n#include <linux/refcount.h>\n")
+        first = contents(tree)
+        self.assertIn("without the series", self.status(tree))
+        self.assert_refused(tree, "conflicts with.*refcount.h: already exists")
+        self.assert_applies(tree, "PART=core")
+        self.assertIn("parts: fixes, arm64, lkdtm, lockref\n", self.status(tree))
+        self.assert_applies(tree, target="unapply")
+        self.assertTrue(contents(tree) == first)
+
+    def test_a_fix_that_the_tree_had_stays(self):
+        for checkout, fix in enumerate(filter(is_fix, self.patches)):
+            tree = self.unpack(checkout=checkout)
+            git(tree, "am" if checkout else "apply", fix)
+            first = contents(tree)
+            self.assertIn("without the series", self.status(tree))
+            self.assert_refused(tree, "does not have the series", target="unapply")
+            self.assert_applies(tree)
+            self.assertIn(f"left {fix.name} in", self.assert_applies(tree, target="unapply"))
+            self.assertTrue(contents(tree) == first)
+
+    def test_a_fix_of_the_release_stays_after_git_am_too(self):
+        tree, (fix, *rest) = self.unpack(), self.patches
+        git(tree, "apply", fix)
+        first = contents(self.commit_all(tree))
+        git(tree, "am", "-q", *rest)
+        self.assert_applies(tree, target="unapply")
+        self.assertTrue(contents(tree) == first)
+
+    def test_modes_stay(self):
+        for checkout in (False, True):
+            tree = self.unpack()
+            (tree / "lib/refcount.c").chmod(0o755)
+            if checkout:
+                self.commit_all(tree)
+            for target in ("apply", "unapply"):
+                self.assert_applies(tree, target=target)
+                self.assertTrue(os.access(tree / "lib/refcount.c", os.X_OK))
 
     def test_the_users_git_settings_change_nothing(self):
         for name, text in {
@@ -113,7 +173,6 @@ class Trouble(UsersTree):
         return subprocess.Popen(command, cwd=ROOT, env=env, stderr=-1, start_new_session=True)
 
     def assert_whole(self, tree, first):
-        self.assertFalse((tree / source.JOURNAL).exists())
         if contents(tree) != first:
             self.assert_patched(tree)
         if (tree / ".git").exists():
@@ -131,23 +190,40 @@ class Trouble(UsersTree):
             self.assert_whole(tree, first)
 
             tree = self.unpack(checkout=n % 2)
-            self.start(tree, "-c", SABOTEUR, "apply", "9", str(int(number))).communicate()
+            self.start(tree, "-c", SABOTEUR, "apply", str(int(number)), CHECKING_OUT).communicate()
             self.assert_patched(tree)
             self.assert_whole(tree, first)
 
-    def test_the_next_run_finishes_what_sigkill_stopped(self):
-        for checkout in (False, True):
-            tree = self.unpack(checkout=checkout)
-            self.start(tree, "-c", SABOTEUR, "apply", "9", "9").communicate()
-            self.assert_refused(tree, "half changed; run that command again", target="status")
-            late = tree / "lib/lockref.c"
-            original = late.read_bytes()
-            late.write_bytes(b"mine\n")
-            self.assert_refused(tree, "lib/lockref.c has been edited since")
-            late.write_bytes(original)
-            self.assertIn("its change is now complete", self.assert_applies(tree))
-            self.assert_patched(tree)
-            self.assert_whole(tree, None)
+    def test_after_sigkill_the_next_run_names_the_files_and_goes_either_way(self):
+        for killed, then in (("apply",) * 2, ("apply", "unapply"), ("unapply",) * 2):
+            tree = self.unpack()
+            first = contents(tree)
+            if killed == "unapply":
+                self.assert_applies(tree)
+            self.start(tree, "-c", SABOTEUR, killed, "9", "never").communicate()
+            self.assertRegex(self.status(tree), r"(?s)with part of.* lacks .*run it again")
+            self.assert_applies(tree, target=then)
+            if then == "apply":
+                self.assert_patched(tree)
+            else:
+                self.assertEqual({p for p in contents(tree) if p.suffix != ".partial"}, {*first})
+                self.assertTrue(first.items() <= contents(tree).items())
+
+    def test_sigkill_leaves_a_checkout_as_it_was_or_for_git_to_mend(self):
+        tree = self.unpack(checkout=True)
+        first = contents(tree)
+        self.start(tree, "-c", SABOTEUR, "apply", "9", "update-ref").communicate()
+        self.assertTrue(contents(tree) == first)
+        git(tree, "switch", "-qc", "other")
+        self.assert_refused(tree, "does not have the series", target="unapply")
+
+        self.start(tree, "-c", SABOTEUR, "apply", "9", CHECKING_OUT).communicate()
+        self.assertIn("the files differ from HEAD", self.status(tree))
+        for target in ("apply", "unapply"):
+            self.assert_refused(tree, "a killed run's; 'git stash'", target=target)
+        git(tree, "stash")
+        self.assert_patched(tree)
+        self.assertEqual(git(tree, "rev-list", "--count", "@{-1}"), "1")
 
     def test_two_runs_take_turns(self):
         for checkout in (False, True):
