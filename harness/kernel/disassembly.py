@@ -31,3 +31,14 @@ def symbols(path: Path) -> list[tuple[str, int, int]]:
     """Return the name, address and size of each defined symbol."""
     rows = map(str.split, run(f"{TOOLS}nm", "-P", "--defined-only", path).splitlines())
     return [(r[0], int(r[2], 16), int(r[3], 16) if r[3:] else 0) for r in rows]
+
+
+def alternatives(path: Path) -> dict[int, int | None]:
+    """Map each site in an object's .text to its replacement there, or to None for a callback."""
+    table = run(f"{TOOLS}objdump", "-r", "-j", ".altinstructions", path)
+    found = re.findall(r"R_AARCH64_PREL32 +(\S+?)(?:\+0x(\w+))?\n", table)
+    return {
+        int(site or "0", 16): int(new, 16) if source == ".text" else None
+        for (section, site), (source, new) in zip(found[::2], found[1::2], strict=True)
+        if section == ".text"
+    }

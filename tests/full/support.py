@@ -18,6 +18,10 @@ from harness.kernel.kernels import SMALL, TESTED
 
 from ..support import DEMO, SETTINGS, on_base
 
+LSE = "arch/arm64/include/asm/atomic_lse.h"
+LL_SC = "arch/arm64/include/asm/atomic_ll_sc.h"
+COMMON = "include/linux/refcount.h"
+PAGE = "Documentation/arch/arm64/refcount.rst"
 CLANG_19, CLANG_22 = Compiler("-19"), Compiler("-22")
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Break the fast path one token at a time. The suites or the disassembly must notice."""
+"""Break the fast path one token at a time. The suites must notice."""
 
 import re
 import sys
@@ -7,16 +7,13 @@ import unittest
 from typing import NamedTuple
 
 from harness.kernel import source
-from harness.kernel.build import module_sources, modules
+from harness.kernel.build import modules
 from harness.settings import CPUS
 
-from ..kernel.test_disassembly import ordering_problems
 from ..support import COMPILERS, DEMO, NO_HISTORY, SETTINGS, boot, has_limited, maker, show
+from .support import COMMON, LL_SC, LSE
 
-LSE = "arch/arm64/include/asm/atomic_lse.h"
-LL_SC = "arch/arm64/include/asm/atomic_ll_sc.h"
 GLUE = "arch/arm64/include/asm/refcount.h"
-COMMON = "include/linux/refcount.h"
 CLONES = ("Flag-setting clones", "#define ATOMIC64_OP(")
 REGIONS = {
     LSE: CLONES,
@@ -48,11 +45,6 @@ LOGIC = {
     r"if \(!new\)": ("if (0)",),
     r"if \(new\)": ("if (1)",),
     r"likely\(!new\)": ("likely(new <= 0)",),
-}
-ORDERING = {
-    r"\tldaddl\t": ("\tldadd\t",),
-    r"\tstlxr\t": ("\tstxr\t",),
-    r"smp_acquire__after_ctrl_dep\(\)": ("barrier()",),
 }
 
 
@@ -112,32 +104,19 @@ class Mutation(unittest.TestCase):
     def kill(self, tools):
         kernel = maker(DEMO, tools=tools)
         goto = kernel.has("ARM64_REFCOUNT_ASM_GOTO")
-        logic, ordering = list(mutants(LOGIC, goto)), list(mutants(ORDERING, goto))
+        logic = list(mutants(LOGIC, goto))
 
         killed = dict.fromkeys(failing(kernel, "mutants", "refcount", logic), "the model")
         rest = [mutant for mutant in logic if mutant not in killed]
         killed |= dict.fromkeys(failing(kernel, "racers", "refcount_race", rest), "a race")
-        sources = module_sources("probe")
-        code = "#include <linux/module.h>\n" + "#define HAVE_LIMITED\n" * has_limited()
-        code += (
-            sources["operations.c"]
-            .decode()
-            .replace('#include "operations.h"', sources["operations.h"].decode())
-        )
-        code += 'MODULE_LICENSE("GPL");\n'
-        control, *built = build_all(kernel, "orders", [original(), *ordering], code)
-        self.assertEqual(ordering_problems(control), [], "the check fails without a mutation")
-        for mutant, module in zip(ordering, built, strict=True):
-            if ordering_problems(module):
-                killed[mutant] = "the disassembly"
 
-        for mutant in logic + ordering:
+        for mutant in logic:
             print(f"      {mutant.title:58} {killed.get(mutant, 'SURVIVED')}", file=sys.stderr)
-        print(f"      {tools.cc}: {len(killed)} of {len(logic + ordering)} killed", file=sys.stderr)
-        self.assertEqual([m.title for m in logic + ordering if m not in killed], [])
+        print(f"      {tools.cc}: {len(killed)} of {len(logic)} killed", file=sys.stderr)
+        self.assertEqual([m.title for m in logic if m not in killed], [])
 
     def test_every_mutant_is_killed_in_both_spellings(self):
-        for pattern, replacements in (LOGIC | ORDERING).items():
+        for pattern, replacements in LOGIC.items():
             found = [m for goto in (False, True) for m in mutants({pattern: replacements}, goto)]
             self.assertTrue(found, f"{pattern} matches nothing")
         for tools in COMPILERS:

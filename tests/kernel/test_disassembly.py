@@ -6,7 +6,7 @@ import unittest
 
 from harness import host
 from harness.kernel.build import build, external
-from harness.kernel.disassembly import TOOLS, TRAP, functions, symbols
+from harness.kernel.disassembly import TOOLS, TRAP, alternatives, functions, symbols
 
 from ..support import COMPILERS, DEMO, has_limited, maker, probe
 
@@ -31,12 +31,8 @@ def as_patched(module):
     found = functions(module, "-j", ".text")
     owner = {address: function.name for function in found for address in function.code}
     insns = {address: insn for function in found for address, insn in function.code.items()}
-    table = host.run(f"{TOOLS}objdump", "-r", "-j", ".altinstructions", module)
-    targets = re.findall(r"R_AARCH64_PREL32 +(\S+?)(?:\+0x(\w+))?\n", table)
-    for (section, site), (source, replacement) in zip(targets[::2], targets[1::2], strict=True):
-        # refcount_t's are one instruction long, and lie outside every function.
-        if section == source == ".text":
-            owner[int(replacement, 16)] = owner[int(site or "0", 16)]
+    # refcount_t's are one instruction long, and lie outside every function.
+    owner |= {new: owner[site] for site, new in alternatives(module).items() if new}
     return {name: [insns[at] for at in insns if owner[at] == name] for name in owner.values()}
 
 
