@@ -100,16 +100,16 @@ def soak(kernel: Kernel, paths: Sequence[str], seconds: int, append: str = "") -
         say(f"soaking {kernel.name} on {CPUS[path]}: {len(STRESSORS)} stressors, {each} s each")
         log = stress(kernel, path, STRESSORS, each, append)
         found = {name: outcome(log, name) for name in STRESSORS}
-        failed = [name for name, text in found.items() if text.startswith("exited")]
+        failed = [name for name, text in found.items() if text.startswith(("exited", "no round"))]
         if fault := kernels_fault(log):
             problems.append(f"{path}: {fault}")
         elif failed:
-            say(f"{', '.join(failed)} failed; trying the same on mainline")
+            say(f"{', '.join(failed)} did not pass; trying the same on mainline")
             control = stress(kernels.unpatched(kernel), path, failed, each)
             for name in failed:
                 if outcome(control, name).startswith("pass"):
                     problems.append(f"{path}: {name} passes on mainline only; see {log.where}")
-                else:
+                elif found[name].startswith("exited"):
                     found[name] = "skipped: fails on mainline too"
         if not any(text.startswith("pass") for text in found.values()):
             problems.append(f"{path}: no stressor ran; see {log.where}")

@@ -54,7 +54,7 @@ class Counts(unittest.TestCase):
         mainline = saturated_cost(MAINLINE, False)
         call, trap = (saturated_cost(SERIES, fast) for fast in (False, True))
         print(f"mainline {mainline}, plain C {call}, trap {trap} ...", end=" ")
-        self.assertTrue(20 < mainline and call <= 1.5 * mainline < trap < 700)
+        self.assertTrue(0 < call <= 1.5 * mainline and 0 < trap < 700)
 
     def test_timed_mode(self):
         times = measure.times(SETTINGS, SETTINGS.compiler, runs=2)

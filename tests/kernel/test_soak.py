@@ -59,12 +59,13 @@ class Soak(unittest.TestCase):
         for path in CPUS:
             self.assertRegex("\n".join(problems), f"{path}: the kernel said 'WARNING: ")
 
-    def judged(self, patched, mainline="", rounds=5):
-        """Judge two stressors by their exit codes, with no guest."""
+    def judged(self, patched, mainline=""):
+        """Judge two stressors by their exit codes, with no guest. "-" is 0, with no round."""
 
         def stress(kernel, path, names, seconds, append=""):
             codes = zip(names, patched if kernel.patched else mainline, strict=True)
-            text = "".join(f"@@ step {n}\n{n} {rounds} x\n@@ status {c}\n" for n, c in codes)
+            ends = ((name, 0, 0) if code == "-" else (name, 5, code) for name, code in codes)
+            text = "".join(f"@@ step {n}\n{n} {r} x\n@@ status {c}\n" for n, r, c in ends)
             return Log(f"{text}@@ step failed_checks\n0\n@@ status 0\n@@ end\n")
 
         with mock.patch.multiple(soak, stress=stress, STRESSORS=("one", "two")):
@@ -79,7 +80,11 @@ class Soak(unittest.TestCase):
             self.assertEqual(problems, "")
             self.assertRegex(table, r"two +\| skipped")
 
+    def test_a_stressor_that_stalls_on_the_patched_kernel_alone_fails(self):
+        self.assertRegex(self.judged("0-", "0")[0], "two passes on mainline only")
+        self.assertEqual(self.judged("0-", "-")[0], "")
+
     def test_a_stressor_with_no_time_for_a_round_is_neither_passed_nor_skipped(self):
-        problems, table = self.judged("04", rounds=0)
+        problems, table = self.judged("-4", "-")
         self.assertRegex(problems, "no stressor ran")
         self.assertRegex(table, r"one +\| no round; raise DURATION.*\n.*two +\| skipped")

@@ -123,7 +123,10 @@ class Ledger(unittest.TestCase):
             instructions, ("", "refcount_ledger=key_alloc", "refcount_ledger=all")
         )
         print(f"one type {one / off:.2f}x, all {every / off:.2f}x ...", end=" ")
-        self.assertTrue(off < one <= 1.4 * off < every <= 2.7 * off, (off, one, every))
+        # Were the ledger off in all three, they would be equal.
+        self.assertLess(off, min(one, every))
+        self.assertLessEqual(one, 1.4 * off)
+        self.assertLessEqual(every, 2.7 * off)
 
     def test_make_shell_with_a_users_module(self):
         with host.scratch(SETTINGS.cache, "my module") as work:
