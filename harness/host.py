@@ -20,6 +20,7 @@ from typing import IO
 
 ROOT = Path(__file__).resolve().parent.parent
 Arg = str | Path
+DRAFTS = ".arm64-fast-refcount.partial"  # see replace_files()
 
 
 class Error(Exception):
@@ -172,17 +173,17 @@ def check_writable(paths: Iterable[Path]) -> None:
             raise Error(f"you cannot write to {folder}")
 
 
-def replace_files(files: Mapping[Path, Path]) -> None:
-    """Make each path what the one given for it is: a file, a link or absent.
+def replace_files(top: Path, files: Mapping[Path, Path]) -> None:
+    """Make each path under a folder what the one given for it is: a file, a link or absent.
 
     Only SIGKILL stops this halfway, and even then each file is whole.
     """
-    drafts = {old: old.with_name(f".{old.name}.partial") for old in files}
+    drafts = {old: top / DRAFTS / str(n) for n, old in enumerate(files)}
     with uninterrupted(), contextlib.ExitStack() as cleanup:
+        shutil.rmtree(top / DRAFTS, ignore_errors=True)
+        (top / DRAFTS).mkdir()
+        cleanup.callback(shutil.rmtree, top / DRAFTS)
         for old in (old for old in files if os.path.lexists(files[old])):
-            old.parent.mkdir(parents=True, exist_ok=True)
-            drafts[old].unlink(missing_ok=True)
-            cleanup.callback(drafts[old].unlink, missing_ok=True)
             shutil.copy(files[old], drafts[old], follow_symlinks=False)
             if old.is_file() and not old.is_symlink() and not drafts[old].is_symlink():
                 shutil.copymode(old, drafts[old])
@@ -190,6 +191,7 @@ def replace_files(files: Mapping[Path, Path]) -> None:
                     os.chown(drafts[old], old.stat().st_uid, old.stat().st_gid)
         for old, new in files.items():
             if os.path.lexists(new):
+                old.parent.mkdir(parents=True, exist_ok=True)
                 drafts[old].replace(old)
             else:
                 old.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ from ..kernel import source
 from ..settings import Settings, check_release, choose_base
 from . import checkout
 from .checkout import users_git
-from .postings import half_of, in_part, is_fix, posting_of, subject
+from .postings import bring_fixes, half_of, in_part, is_fix, posting_of, subject
 from .survey import RELEASE_FILE, Piece, pieces, release_of, survey
 
 # It lists the fixes that a tree had before the series, for unapply to leave in.
@@ -33,6 +33,8 @@ class Tree:
         self.names = names = [NOTE, *source.touched(self.patches)]
         if self.checkout and changing:
             checkout.check_clean(path, names)
+        if changing:
+            shutil.rmtree(path / host.DRAFTS, ignore_errors=True)
         source.git(work, "init", "-q")
         for name in (name for name in names if (path / name).is_file()):
             host.write_if_changed(work / name, (path / name).read_bytes())
@@ -44,7 +46,9 @@ class Tree:
         copy = Path(shutil.copytree(work, work / ".git/survey", ignore=lambda *_: [".git"]))
         source.git(copy, "init", "-q")
         self.there, self.altered = survey(copy, self.patches, *self.fuzz)
-        self.only_fixes = all(is_fix(piece.patch) for piece in self.there)
+        self.begun = {piece.patch for piece in self.there}
+        # The fixes that no part of the series can have brought.
+        self.own = [p for p in self.there if is_fix(p.patch) and not bring_fixes(self.begun)]
         if self.altered and changing:
             raise Error(self.foreign())
 
@@ -79,7 +83,7 @@ class Tree:
         if self.checkout:
             checkout.commit(self.path, steps, self.work, *self.fuzz, *options, title=title)
         else:
-            host.replace_files(files)
+            host.replace_files(self.path, files)
 
 
 @contextlib.contextmanager
@@ -95,21 +99,23 @@ def status(settings: Settings) -> None:
     with users_tree(settings, "status") as tree:
         if tree.altered:
             return print(tree.foreign())
-        begun = {piece.patch for piece in tree.there}
         lacking = [piece for piece in pieces(tree.patches) if piece not in tree.there]
         release = release_of(tree.patches) or "1 or 2"
         what = f"with {'part' if lacking else 'all'} of release {release}"
         print(
-            f"{tree.path} is Linux {tree.version}", "without the series" * tree.only_fixes or what
+            f"{tree.path} is Linux {tree.version}",
+            "without the series" * (tree.there == tree.own) or what,
         )
-        have, every = [posting_of(p) for p in sorted(begun)], [*map(posting_of, tree.patches)]
+        have, every = [posting_of(p) for p in sorted(tree.begun)], [*map(posting_of, tree.patches)]
         counts = {name: (have.count(name), every.count(name)) for name in have}
         if parts := [name + f" ({a} of {b} patches)" * (a != b) for name, (a, b) in counts.items()]:
             print("parts:", ", ".join(parts))
-        for patch, file in (piece for piece in lacking if piece.patch in begun):
+        for patch, file in (piece for piece in lacking if piece.patch in tree.begun):
             print(f"{file} lacks {patch.name}; if a run was killed, run it again")
         if tree.checkout and users_git(tree.path, "status", "--porcelain", "--", *tree.names):
             print("the files differ from HEAD, by an edit or a killed run; see git status")
+        if (tree.path / host.DRAFTS).exists():
+            print(f"a killed run left {host.DRAFTS}, which apply or unapply removes")
 
 
 def apply(settings: Settings) -> None:
@@ -120,8 +126,8 @@ def apply(settings: Settings) -> None:
                 return say(f"PART={settings.part} is already applied to {tree.path}")
             raise Error(f"the series is already applied to {tree.path}")
         patches = {piece.patch for piece in steps}
-        if tree.there and tree.only_fixes and not (tree.work / NOTE).exists():
-            steps.insert(0, tree.note([subject(piece.patch.name) for piece in tree.there]))
+        if tree.own and not (tree.work / NOTE).exists():
+            steps.insert(0, tree.note([subject(piece.patch.name) for piece in tree.own]))
         tree.change(steps)
         how = "as commits" if tree.checkout else "which is no git checkout"
         say(f"applied {len(patches)} patches to {tree.path}, {how}")
@@ -134,7 +140,7 @@ def unapply(settings: Settings) -> None:
         raise Error("make unapply takes out every part; apply those that you want again afterwards")
     with users_tree(settings, "unapply") as tree:
         noted = (tree.work / NOTE).read_text().split() if (tree.work / NOTE).exists() else []
-        kept = [p for p in tree.there if tree.only_fixes or subject(p.patch.name) in noted]
+        kept = [p for p in tree.there if p in tree.own or subject(p.patch.name) in noted]
         if tree.checkout:
             kept += checkout.released_fixes(tree.path, tree.there, tree.work)
         steps = [piece for piece in tree.there[::-1] if piece not in kept]
@@ -144,4 +150,4 @@ def unapply(settings: Settings) -> None:
         tree.change(steps + [tree.note(noted)] * bool(noted), "--reverse", title=title)
         say(f"took {count} patches out of {tree.path}{', in one new commit' * tree.checkout}")
         for patch in sorted({piece.patch for piece in kept}):
-            say(f"left {patch.name} in, as the tree had that fix without the series")
+            say(f"left {patch.name} in, as that fix is not known to have come with the series")

@@ -39,9 +39,13 @@ def released_fixes(tree: Path, there: Sequence[Piece], work: Path) -> list[Piece
     """Return the fixes that are in the release under the series, which last changed Makefile."""
     index = {"GIT_INDEX_FILE": str(work / ".git/release")}
     git(tree, "read-tree", git(tree, "rev-list", "-1", "HEAD", "--", "Makefile"), **index)
-    asked = [p for p in there if is_fix(p.patch)] + [p for p in there if not is_fix(p.patch)][-1:]
-    found = [p for p in asked if p.fits(tree, "--cached", "--check", "--reverse", **index)]
-    return found if all(is_fix(p.patch) for p in found) else []
+
+    def released(piece: Piece) -> bool:
+        return piece.fits(tree, "--cached", "--check", "--reverse", **index)
+
+    fixes = [piece for piece in there if is_fix(piece.patch) and released(piece)]
+    # That commit is no release if it came after a part of the series.
+    return [] if fixes and any(released(p) for p in there if not is_fix(p.patch)) else fixes
 
 
 def commit(tree: Path, steps: Sequence[Piece], work: Path, *options: str, title: str = "") -> None:

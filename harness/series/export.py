@@ -172,6 +172,6 @@ def export(settings: Settings) -> None:
         changed = {old: new for old, new in files_now.items() if state(old) != state(new)}
         host.check_writable(changed)
         with host.uninterrupted():
-            host.replace_files(changed)
+            host.replace_files(settings.patches, changed)
             remember(tree, folder)
     say(f"exported {len(files)} patches to {folder}")

@@ -5,7 +5,7 @@ A line "# posting: NAME" in the series file starts each.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 # In the order of the series, each with all the postings that it needs.
@@ -57,6 +57,15 @@ def posting_of(patch: Path) -> str:
 def is_fix(patch: Path) -> bool:
     """Mainline or stable may take these, and then they are the tree's own."""
     return "-refcount-Saturate-" in patch.name
+
+
+def bring_fixes(patches: Collection[Path]) -> bool:
+    """Are these from a part that comes with the fixes?"""
+    names = {
+        "lockref" if half_of(p) == "lockref" else posting_of(p) for p in patches if not is_fix(p)
+    }
+    core = {"arm64", "lkdtm", "lockref"}
+    return names >= core or bool(names - core - {"lse-only"})
 
 
 def half_of(patch: Path) -> str:

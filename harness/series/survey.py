@@ -56,9 +56,8 @@ def survey(copy: Path, patches: Sequence[Path], *fuzz: str) -> tuple[list[Piece]
     every = pieces(patches)
     there = [piece for piece in every[::-1] if piece.fits(copy, "--reverse", *fuzz)][::-1]
     alike = [piece for piece in every if piece not in there and piece.resembles(copy)]
-    # What neither comes off nor goes on is a conflict, unless its neighbours are in the tree.
     stuck = [piece for piece in every if not piece.fits(copy, *fuzz) and piece not in there]
     begun = {(posting_of(patch), half_of(patch)) for patch, _ in there}
-    return there, [
-        p for p in stuck if p in alike or (posting_of(p.patch), half_of(p.patch)) in begun
-    ]
+    near = [piece for piece in every if (posting_of(piece.patch), half_of(piece.patch)) in begun]
+    # One sign alone can be a conflict, a likeness or a run that was killed.
+    return there, [p for p in every if (p in alike) + (p in stuck) + (p in near) > 1]

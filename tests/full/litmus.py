@@ -39,44 +39,48 @@ def herd():
 
 
 def threads(path, lse):
-    """Return the functions of an object, as a CPU with or without LSE has them after boot."""
+    """Return an object's functions by name and number of retries, as they are after boot."""
     found = functions(path, "-j", ".text")
     code = {at: insn for function in found for at, insn in function.code.items()}
     if lse:
         code |= {site: code[new] if new else "nop" for site, new in alternatives(path).items()}
-    return {name: thread(name, min(own), code) for name, own in found if own}
+    return {
+        (name, n): thread(name, min(own), code, n) for name, own in found if own for n in (0, 1)
+    }
 
 
-def thread(name, start, code):
+def thread(name, start, code, retries):
     """Spell for herd7 what can be reached from a function's start. '@' is for the thread's name.
 
-    A retry ends the thread. An attempt that fails stores nothing, so it can only add order to
-    the one that succeeds, which is tested without it.
+    Each retry runs in a copy of its own, and one too many ends the thread.
     """
     lines = {}
 
-    def follow(at, earlier):
+    def follow(copy, at, earlier):
         """Return the label of an instruction that is reached by way of some earlier ones."""
         if at in earlier:
-            return "L@retry"
-        if at not in lines:
-            lines[at] = [f"L@x{at - start:x}:", *onward(at, {*earlier, at})]
-        return lines[at][0][:-1]
+            return follow(copy + 1, at, set()) if copy < retries else "L@retry"
+        label = f"L@c{copy}x{at - start:x}"
+        if (copy, at) not in lines:
+            lines[copy, at] = [f"{label}:", *onward(copy, at, {*earlier, at})]
+        return label
 
-    def onward(at, path):
+    def onward(copy, at, path):
         branch = BRANCH.fullmatch(insn := code[at])
         if insn == "ret":
             return ["B L@end"]
         # Only a report calls, traps or uses a global variable.
         if re.match(r"(bl|brk|adrp) ", insn) or (branch and branch[3] != name):
             return [f"MOV W0, #{FAILED}", "B L@end"]
-        own = (
-            [f"{branch[1].upper()} {follow(int(branch[2], 16), path)}"] if branch else spelled(insn)
-        )
-        retries = not insn.startswith("b ") and follow(at + 4, path) == "L@retry"
-        return own + ["B L@retry"] * retries
+        own = spelled(insn)
+        if branch:
+            own = [f"{branch[1].upper()} {follow(copy, int(branch[2], 16), path)}"]
+        if insn.startswith("b "):
+            return own
+        after = follow(copy, at + 4, path)
+        return own + [f"B {after}"] * (at + 4 in path)
 
-    follow(start, set())
+    follow(0, start, set())
     flat = [line for at in sorted(lines) for line in lines[at]]
     assert not re.search(r"CMP W29, W30\n.*\b(C[CS]|HI|L[OS]|HS)\b", "\n".join(flat)), name
     targets = {line.split()[-1] + ":" for line in flat}

@@ -8,9 +8,11 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from harness import host
 from harness.host import ROOT
+from harness.kernel import source
 from harness.kernel.source import git
 from harness.series.postings import POSTINGS, is_fix
 from harness.series.survey import release_of
@@ -103,6 +105,7 @@ class Life(UsersTree):
         self.assert_applies(tree)
         for name, old, new, patch in (
             ("arch/arm64/Kconfig", "REFCOUNT_TRAP if MODULES", "REFCOUNT_TRAP", "DOWNSTREAM-arm64"),
+            ("lib/Kconfig.debug", "KUnit test for refcount_t", "Mine", "refcount-Add-KUnit"),
             ("lib/refcount_report.c", "uaf __read_mostly", "uaf", "refcount-Add-an-option"),
             ("include/linux/refcount.h", "struct pt_regs;", "struct mine;", "refcount-Add-a-way"),
         ):
@@ -142,6 +145,26 @@ class Life(UsersTree):
         git(tree, "am", "-q", *rest)
         self.assert_applies(tree, target="unapply")
         self.assertTrue(contents(tree) == first)
+
+    def test_a_fix_that_came_after_a_part_without_it_stays(self):
+        tree, fix = self.unpack(), self.patches[0]
+        self.assert_applies(tree, "PART=arm64")
+        git(tree, "apply", fix)
+        self.assert_applies(tree)
+        self.assert_applies(tree, target="unapply")
+        self.assertTrue(contents(tree) == contents(self.unpack(source.apply(self.settings, [fix]))))
+
+    def test_our_fixes_go_although_the_makefile_has_changed_since(self):
+        tree = self.unpack(checkout=True)
+        first = contents(tree)
+        self.assert_applies(tree, "PART=core")
+        (tree / "Makefile").write_bytes(first[Path("Makefile")] + b"# mine\n")
+        git(tree, "commit", "-qam", "Mine")
+        self.assert_applies(tree)
+        self.assert_applies(tree, target="unapply")
+        self.assertEqual(
+            [p.name for p, data in contents(tree).items() if first.get(p) != data], ["Makefile"]
+        )
 
     def test_modes_stay(self):
         for checkout in (False, True):
@@ -201,13 +224,14 @@ class Trouble(UsersTree):
             if killed == "unapply":
                 self.assert_applies(tree)
             self.start(tree, "-c", SABOTEUR, killed, "9", "never").communicate()
-            self.assertRegex(self.status(tree), r"(?s)with part of.* lacks .*run it again")
+            self.assertRegex(
+                self.status(tree), r"(?s)with part of.* lacks .*run it again.*\.partial"
+            )
             self.assert_applies(tree, target=then)
             if then == "apply":
                 self.assert_patched(tree)
             else:
-                self.assertEqual({p for p in contents(tree) if p.suffix != ".partial"}, {*first})
-                self.assertTrue(first.items() <= contents(tree).items())
+                self.assertTrue(contents(tree) == first)
 
     def test_sigkill_leaves_a_checkout_as_it_was_or_for_git_to_mend(self):
         tree = self.unpack(checkout=True)
