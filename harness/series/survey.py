@@ -2,7 +2,8 @@
 """What a user's files hold of the series, judged by their content, one file at a time."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,12 +34,16 @@ class Piece(NamedTuple):
         return True
 
     def resembles(self, where: Path) -> bool:
-        """Does the file have most of the longer lines that only this piece would bring?"""
-        diff = self.patch.read_text(errors="replace").partition(f"\n+++ b/{self.file}\n")[2]
-        diff, path = diff.partition("\ndiff --git ")[0], where / self.file
-        added, known = (set(re.findall(rf"(?m)^{s}\s*(\S.{{24,}})", diff)) for s in (r"\+", "[- ]"))
-        lines = path.read_text(errors="replace").splitlines() if path.exists() else []
-        return 2 * len((added - known) & set(map(str.strip, lines))) > len(added - known)
+        """Does the file have most of the pairs of lines that only this piece would bring?"""
+        diff = self.patch.read_text("utf-8").partition(f"\n+++ b/{self.file}\n")[2]
+        lines, path = diff.partition("\ndiff --git ")[0].splitlines(), where / self.file
+        added, known = (pairs(line[1:] for line in lines if line[:1] in s) for s in ("+", "- "))
+        has = pairs(path.read_text(errors="replace").splitlines() if path.exists() else [])
+        return 2 * len((added - known) & has) > len(added - known)
+
+
+def pairs(lines: Iterable[str]) -> set[tuple[str, str]]:
+    return set(pairwise(filter(None, map(str.strip, lines))))
 
 
 def pieces(patches: Sequence[Path]) -> list[Piece]:

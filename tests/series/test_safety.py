@@ -105,7 +105,7 @@ class Life(UsersTree):
         self.assert_applies(tree)
         for name, old, new, patch in (
             ("arch/arm64/Kconfig", "REFCOUNT_TRAP if MODULES", "REFCOUNT_TRAP", "DOWNSTREAM-arm64"),
-            ("lib/Kconfig.debug", "KUnit test for refcount_t", "Mine", "refcount-Add-KUnit"),
+            ("lib/Kconfig.debug", "KUnit test for refcount_t", "Mine", "refcount-Add-a-trace"),
             ("lib/refcount_report.c", "uaf __read_mostly", "uaf", "refcount-Add-an-option"),
             ("include/linux/refcount.h", "struct pt_regs;", "struct mine;", "refcount-Add-a-way"),
         ):
