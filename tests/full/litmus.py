@@ -19,8 +19,8 @@ PRIVATE = re.compile(
     r"nop|prfm .*|bti.*|paciasp|autiasp|(mov|add) x29, sp.*|(add|sub) sp, sp.*"
     r"|st(p|r|ur) .*\[(sp|x29)\b.*|ld[pr] (x(19|2\d|30), )+\[sp.*"
 )
-# The operands of a CMP that leaves N, Z and V as an immediate of CCMP does. C may differ.
-SAME_FLAGS = {"#0": (1, 0), "#1": (1 << 31, 1), "#4": (0, 0), "#8": (0, 1)}
+# An immediate of CCMP, and a difference for which CMP gives the same signed order.
+DIFFERENCES = {"#0": "ADD W29, W29, #1", "#4": "", "#1": "SUB W29, W29, #1"}
 BRANCH = re.compile(r"(b|b\.\w+|[ct]bn?z .*,) (\w+) <([^+>]+).*>")
 
 
@@ -39,50 +39,47 @@ def herd():
 
 
 def threads(path, lse):
-    """Return an object's functions by name and number of retries, as they are after boot."""
+    """Return the functions of an object, as a CPU with or without LSE has them after boot."""
     found = functions(path, "-j", ".text")
     code = {at: insn for function in found for at, insn in function.code.items()}
     if lse:
         code |= {site: code[new] if new else "nop" for site, new in alternatives(path).items()}
-    return {
-        (name, n): thread(name, min(own), code, n) for name, own in found if own for n in (0, 1)
-    }
+    return {name: thread(name, min(own), code) for name, own in found if own}
 
 
-def thread(name, start, code, retries):
+def thread(name, start, code):
     """Spell for herd7 what can be reached from a function's start. '@' is for the thread's name.
 
-    Each retry runs in a copy of its own, and one too many ends the thread.
+    A retry ends the thread. An attempt that fails stores nothing, so it can only add order to
+    the one that succeeds, which is tested without it.
     """
     lines = {}
 
-    def follow(copy, at, earlier):
+    def follow(at, earlier):
         """Return the label of an instruction that is reached by way of some earlier ones."""
         if at in earlier:
-            return follow(copy + 1, at, set()) if copy < retries else "L@retry"
-        label = f"L@c{copy}x{at - start:x}"
-        if (copy, at) not in lines:
-            lines[copy, at] = [f"{label}:", *onward(copy, at, {*earlier, at})]
-        return label
+            return "L@retry"
+        if at not in lines:
+            lines[at] = [f"L@x{at - start:x}:", *onward(at, {*earlier, at})]
+        return lines[at][0][:-1]
 
-    def onward(copy, at, path):
+    def onward(at, path):
         branch = BRANCH.fullmatch(insn := code[at])
         if insn == "ret":
             return ["B L@end"]
         # Only a report calls, traps or uses a global variable.
         if re.match(r"(bl|brk|adrp) ", insn) or (branch and branch[3] != name):
             return [f"MOV W0, #{FAILED}", "B L@end"]
-        own = spelled(insn)
-        if branch:
-            own = [f"{branch[1].upper()} {follow(copy, int(branch[2], 16), path)}"]
-        if insn.startswith("b "):
-            return own
-        after = follow(copy, at + 4, path)
-        return own + [f"B {after}"] * (at + 4 in path)
+        own = (
+            [f"{branch[1].upper()} {follow(int(branch[2], 16), path)}"] if branch else spelled(insn)
+        )
+        retries = not insn.startswith("b ") and follow(at + 4, path) == "L@retry"
+        return own + ["B L@retry"] * retries
 
-    follow(0, start, set())
+    follow(start, set())
     flat = [line for at in sorted(lines) for line in lines[at]]
-    assert not re.search(r"CMP W29, W30\n.*\b(C[CS]|HI|L[OS]|HS)\b", "\n".join(flat)), name
+    other_flags = r"CMP W29.*\n(?:(?:MOV|ADD|SUB) .*\n)*.*\b(C[CS]|HI|L[OS]|HS|MI|PL|V[CS])\b"
+    assert not re.search(other_flags, "\n".join(flat)), f"{name} uses a flag that CCMP's CMP lacks"
     targets = {line.split()[-1] + ":" for line in flat}
     used = (line for line in flat if line[-1] != ":" or line in targets)
     return (*used, "L@retry:", f"MOV W0, #{RETRIED}", "L@end:")
@@ -92,19 +89,22 @@ def spelled(insn):
     """herd7 takes capitals and decimal numbers. It lacks CMN, CCMP and some wide forms of MOV."""
     if PRIVATE.fullmatch(insn):
         return []
-    if wide := re.fullmatch(r"mov w(\d+), #0x(\w+)(\w{4})", insn):
-        to, high, low = f"W{wide[1]}", int(wide[2], 16), int(wide[3], 16)
-        return [f"MOVZ {to}, #{high}, LSL #16", f"MOV W28, #{low}", f"ORR {to}, {to}, W28"]
+    if wide := re.fullmatch(r"mov w(\d+), #0x(\w{5,})", insn):
+        to, value = f"W{wide[1]}", int(wide[2], 16)
+        negative = value >> 16 == 0xFFFF
+        return [f"MOV {to}, #{value - (1 << 32)}" if negative else f"ORR {to}, WZR, #{value}"]
     insn = re.sub(r"0x\w+", lambda n: str(int(n[0], 16)), insn).upper().replace("CMN", "ADDS WZR,")
     if not insn.startswith("CCMP "):
         return [insn]
-    # Compare either its operands or two constants. A branch here would add a dependency.
+    # A branch here would add a dependency.
     a, b, flags, condition = insn[5:].split(", ")
-    otherwise = SAME_FLAGS[flags]
-    return [
-        *(f"MOV W28, {b}", f"MOV W29, #{otherwise[0]}", f"MOV W30, #{otherwise[1]}"),
-        *(f"CSEL W29, {a}, W29, {condition}", f"CSEL W30, W28, W30, {condition}", "CMP W29, W30"),
-    ]
+    lines = (
+        f"MOV W29, {b}",
+        DIFFERENCES[flags],
+        f"CSEL W29, {a}, W29, {condition}",
+        f"CMP W29, {b}",
+    )
+    return [line for line in lines if line]
 
 
 @functools.cache

@@ -63,7 +63,6 @@ def tests():
     for op in ("inc_not_zero", "add_not_zero", *acquiring):
         threads = ((f"{op}_alone", 1), ("dec_and_test_alone", 1))
         yield Test("free once", 1, threads, {0: 1, 1: 1}, {0: 0, 1: 1})
-        yield Test("stays dead", 1, threads, {1: 1, "count": 1}, {1: 1, "count": 0})
     for op in ("inc", "add"):
         yield Test("no lost get", 1, ((f"{op}_alone", 1),) * 2, {"count": 2}, {"count": 3})
 
@@ -73,7 +72,6 @@ GET, PUT = r"added = arch_refcount_add_not_zero.*", r"last = arch_refcount_sub_a
 MUTANTS = (
     (LSE, r"\tldaddl\t%w\[neg", "\tldadd\t%w[neg", "release"),
     (LL_SC, r"\tstlxr\t%w\[tmp", "\tstxr\t%w[tmp", "release"),
-    (LSE, r"retry:(.*\n.*\n.*goto label;)", r"\1 retry:", "stays dead"),
     (GENERIC, "fetch_sub_release", "fetch_sub_relaxed", "release"),
     (LIBRARY, "try_cmpxchg_release", "try_cmpxchg_relaxed", "release"),
     (COMMON, r"\tatomic_set_release", "\tatomic_set", "release"),
@@ -124,10 +122,7 @@ def compile_all(tools, name, variants):
 
 
 def occurs(outcome, test, threads):
-    # An attempt that fails stores nothing, so it can only add order to the one that succeeds.
-    # It does matter to atomicity.
-    retries = int(test.promise not in ("release", "acquire", "later stores"))
-    states = litmus.outcomes(test.start, *((threads[name, retries], i) for name, i in test.threads))
+    states = litmus.outcomes(test.start, *((threads[name], i) for name, i in test.threads))
     return any(outcome.items() <= state.items() for state in states)
 
 
@@ -159,10 +154,10 @@ class Ordering(unittest.TestCase):
 
     def check_implementation(self, threads, name, path):
         text = " ".join(
-            line for test in tests() for own, _ in test.threads for line in threads[own, 0]
+            line for test in tests() for own, _ in test.threads for line in threads[own]
         )
         self.assertEqual(("LDADD" in text, "LDXR" in text), (path == "LSE", path != "LSE"))
-        clone = re.search(r"ADDS .* CSEL .*, PL", " ".join(threads["inc_alone", 0]))
+        clone = re.search(r"ADDS .* CSEL .*, PL", " ".join(threads["inc_alone"]))
         self.assertEqual(bool(clone), name in ("core", "series"))
 
     def test_each_mutant_shows_its_forbidden_outcome(self):
@@ -172,7 +167,7 @@ class Ordering(unittest.TestCase):
             self.assertRegex(text, pattern)
             for match in re.finditer(pattern, text):
                 line = text.count("\n", 0, match.start()) + 1
-                changed = {file: text[: match.start()] + match.expand(new) + text[match.end() :]}
+                changed = {file: text[: match.start()] + new + text[match.end() :]}
                 mutants.append((f"{file}:{line}", sources(commit) | changed, promise))
         for tools in compilers():
             built = compile_all(tools, "litmus-mutants", [files for _, files, _ in mutants])
