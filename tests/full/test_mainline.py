@@ -5,12 +5,15 @@ import functools
 import re
 import shutil
 import unittest
+from dataclasses import replace
 
 from harness import host
 from harness.bench import limits, measure, objects, report, window
 from harness.kernel import judge, source
+from harness.kernel.build import build, guest_module, prepare
 from harness.kernel.disassembly import TOOLS
 from harness.kernel.judge import INT_MAX, INT_MIN, SATURATED
+from harness.settings import CPUS
 
 from ..kernel.test_harmless import saturated_cost
 from ..support import COMPILERS, DEMO, SETTINGS, boot, has_limited, on_both_paths, probe, traps
@@ -32,6 +35,20 @@ class Counts(unittest.TestCase):
         self.assertEqual(len(counted()["windows"]["cc"]), 13 + has_limited())
         race = window.second_frees(SERIES)
         self.assertEqual(limits.missed({**counted(), "second_frees": race}), [])
+
+    def test_the_core_without_the_option_is_no_longer_than_mainline(self):
+        off = prepare(replace(MAINLINE, name=f"{MAINLINE.name}-coreoff", patched=True, core=True))
+        for path in CPUS:
+            logs = (
+                measure.counted(
+                    MAINLINE, path, "ops", "step ops insmod bench.ko", guest_module(k, "bench")
+                )
+                for k in (build(MAINLINE), off)
+            )
+            theirs, ours = (measure.counts(log.step("ops")) for log in logs)
+            self.assertGreater(len(ours), 50)
+            longer = {op for (impl, op, shape), n in ours.items() if n > theirs[impl, op, shape]}
+            self.assertLessEqual(longer, set(limits.UNCHECKED_IN_MAINLINE))
 
     def test_counts_repeat(self):
         self.assertEqual(counted.__wrapped__(), counted())
