@@ -64,7 +64,7 @@ def bring_fixes(patches: Collection[Path]) -> bool:
     names = {
         "lockref" if half_of(p) == "lockref" else posting_of(p) for p in patches if not is_fix(p)
     }
-    core = {"arm64", "lkdtm", "lockref"}
+    core = set(GROUPS["core"]) - {"fixes"}
     return names >= core or bool(names - core - {"lse-only"})
 
 
