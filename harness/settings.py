@@ -20,6 +20,9 @@ DEFAULT_BASE = "7.3"
 OLDEST = {"7.3": "7.3.4", "6.18": "6.18.5", "6.12": "6.12.116"}
 # Those before which it is known not to.
 FIRM = ("6.12",)
+# A shell often has these set for something else, so they count only on the command line.
+COMMON_NAMES = ("LLVM", "CROSS_COMPILE", "PATCHES", "MODULE", "TARGETS", "KNOWN")
+FOR_A_KERNEL = ("KERNEL", "BUSYBOX", "CONFIG", "CPU")
 
 
 def too_old(version: str) -> bool:
@@ -68,6 +71,11 @@ class Settings:
     timed: bool = False
     sweep: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
+
+    @property
+    def paths(self) -> list[str]:
+        """Return the kinds of atomics that the user's kernel can boot with."""
+        return ["LSE"] if self.lse_only else list(CPUS)
 
     @property
     def patch_dir(self) -> Path:
@@ -149,9 +157,10 @@ def compilers(text: str) -> tuple[str, ...]:
 def read(env: Mapping[str, str], uses_kernel: bool = True) -> Settings:
     """The Makefile lists in GIVEN the variables that were on its command line."""
     given = env.get("GIVEN", "").split()
+    passed_over = set(COMMON_NAMES) - set(given) | set(() if uses_kernel else FOR_A_KERNEL)
 
     def get(name: str, parse: Callable[[str], T], default: T) -> T:
-        if not env.get(name):
+        if not env.get(name) or name in passed_over:
             return default
         try:
             return parse(env[name])
@@ -160,8 +169,7 @@ def read(env: Mapping[str, str], uses_kernel: bool = True) -> Settings:
             raise Error(f"{name}={env[name]}{origin} {error}") from error
 
     home = get("XDG_CACHE_HOME", path, Path.home() / ".cache")
-    # A shell often has these two set for some other kernel.
-    llvm = env["LLVM"] if "LLVM" in given else ""
+    llvm = get("LLVM", str, "")
     cross = env["CROSS_COMPILE"] if "CROSS_COMPILE" in given and not llvm else CROSS
     if "/" in cross:
         cross = str(get("CROSS_COMPILE", path, ROOT)) + "/" * cross.endswith("/")
@@ -171,26 +179,23 @@ def read(env: Mapping[str, str], uses_kernel: bool = True) -> Settings:
         cache=get("CACHE", path, home / "arm64-fast-refcount"),
         base=get("BASE", one_of(bases()), DEFAULT_BASE),
         base_given=bool(env.get("BASE")),
-        # quilt and others use this name too.
-        patches=get("PATCHES", patch_folder, ROOT / "patches")
-        if "PATCHES" in given
-        else ROOT / "patches",
-        kernel=get("KERNEL", existing, None) if uses_kernel else None,
+        patches=get("PATCHES", patch_folder, Settings.patches),
+        kernel=get("KERNEL", existing, None),
         mirror=env.get("KERNEL_MIRROR", ""),
-        busybox=get("BUSYBOX", existing, None) if uses_kernel else None,
-        config=get("CONFIG", existing, None) if uses_kernel else None,
+        busybox=get("BUSYBOX", existing, None),
+        config=get("CONFIG", existing, None),
         compiler=Compiler(llvm, cross),
         compilers=get("COMPILERS", compilers, ()) or ("clang" if llvm else "gcc",),
         quick_compilers=get("QUICK_COMPILERS", compilers, ()),
         jobs=get("JOBS", count, len(os.sched_getaffinity(0))),
-        cpu=get("CPU", one_of(list(CPUS.values())), CPUS["LSE"]) if uses_kernel else CPUS["LSE"],
+        cpu=get("CPU", one_of(list(CPUS.values())), CPUS["LSE"]),
         lse_only=get("LSE_ONLY", switch, False),
         part=get("PART", one_of(list(PARTS)), ""),
         out=get("OUT", path, None),
         tree=get("TREE", path, ROOT / "linux"),
-        module=get("MODULE", existing, None) if "MODULE" in given else None,
-        targets=get("TARGETS", existing, None) if "TARGETS" in given else None,
-        known=get("KNOWN", existing, Settings.known) if "KNOWN" in given else Settings.known,
+        module=get("MODULE", existing, None),
+        targets=get("TARGETS", existing, None),
+        known=get("KNOWN", existing, Settings.known),
         duration=get("DURATION", count, 600),
         long=get("LONG", switch, False),
         timed=get("TIMED", switch, False),

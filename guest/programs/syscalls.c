@@ -5,9 +5,6 @@
  *	bench: kernel <workload> syscall <rounds> <ns>
  *
  * for the median of many short batches, which leaves the timer tick out.
- *
- * With --mark, time nothing. Call getpriority() before and after one round trip
- * of each socket workload instead, for a debugger to stop at.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -15,7 +12,6 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -121,25 +117,8 @@ static void measure(const char *name, void (*workload)(void), int rounds)
 	fflush(stdout);
 }
 
-static void mark(void)
-{
-	for (int n = 0; n < 100; n++)
-		round_trip();
-	getpriority(PRIO_PROCESS, 0);
-	round_trip();
-	getpriority(PRIO_PROCESS, 0);
-}
-
 int main(int argc, char **argv)
 {
-	if (argc > 1) {
-		must(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), "socketpair");
-		mark();
-		connect_ends(SOCK_DGRAM);
-		mark();
-		return 0;
-	}
-
 	self = argv[0];
 	measure("invalid", invalid, 2048);
 	measure("open_read_close", open_read_close, 128);

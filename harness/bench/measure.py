@@ -17,18 +17,16 @@ from ..host import Error, run, say
 from ..kernel import judge, kernels, source
 from ..kernel.build import Kernel, build, guest_module, prepare
 from ..kernel.demo import chosen_kernel
-from ..kernel.disassembly import TOOLS
-from ..kernel.guest import COUNTED, MULTI_THREADED, Guest, program, qemu
-from ..kernel.log import Log
+from ..kernel.guest import COUNTED, MULTI_THREADED, Guest, boot, program, qemu
 from ..settings import CPUS, Settings
-from . import formats, limits, objects, profile, report, size, window
+from . import formats, limits, objects, report, size, window
 from .limits import Results
 
 SYSCALLS = "ifconfig lo up; step syscalls /syscalls"
 # A random address space layout moves the cost of fork by up to 4%.
-APPEND = f"{Guest.append} norandmaps"
+APPEND = "norandmaps"
 # The guest's /proc/uptime is in hundredths of a second: 10 million instructions.
-TIMING = "timed() { cat /proc/uptime; fire $1; cat /proc/uptime; }; step timing timed "
+TIMING = "timed() {{ cat /proc/uptime; fire $1; cat /proc/uptime; }}; step {0} timed {0}"
 # The JSON's name for each implementation that is taken from a side.
 COLUMNS = {
     "mainline": {"kernel": "mainline", "unchecked": "atomic_t", "cmpxchg": "cmpxchg"},
@@ -60,11 +58,10 @@ def counts(text: str) -> dict[tuple[str, str, str], int]:
     return {key: round(value) for key, value in measured.items()}
 
 
-def counted(kernel: Kernel, path: str, name: str, script: str, *files: Path) -> Log:
-    guest = Guest(kernel, CPUS[path], name, script, files, APPEND, 1, COUNTED, timeout=1800)
-    log = guest.run().check_complete()
-    judge.check_implementation(log, path, fast=kernel.has("ARM64_FAST_REFCOUNT"))
-    return log
+def counted(kernel: Kernel, path: str, step: str, script: str, *files: Path) -> str:
+    """Return the output of a script's one step, in a guest whose clock counts instructions."""
+    options = {"append": APPEND, "smp": 1, "accel": COUNTED, "timeout": 1800}
+    return boot(kernel, path, step, script, *files, **options).step(step)
 
 
 def one_compiler(settings: Settings, tools: Compiler, sides: Sequence[str]) -> dict[str, Any]:
@@ -78,10 +75,9 @@ def one_compiler(settings: Settings, tools: Compiler, sides: Sequence[str]) -> d
         for path in ["LSE"] if name == "lse-only" else CPUS:
             say(f"counting instructions: {maker.name}, {path}")
             script = f"step ops insmod bench.ko fail={checked:d}"
-            text = counted(kernel, path, "ops", script, guest_module(maker, "bench")).step("ops")
+            text = counted(kernel, path, "ops", script, guest_module(maker, "bench"))
             if name in sides:
-                calls = counted(kernel, path, "syscalls", SYSCALLS, program(kernel, "syscalls"))
-                text += calls.step("syscalls")
+                text += counted(kernel, path, "syscalls", SYSCALLS, program(kernel, "syscalls"))
             for (impl, op, shape), n in counts(text).items():
                 if impl in COLUMNS[name]:
                     found["instructions"][shape][op][COLUMNS[name][impl]][path] = n
@@ -90,8 +86,6 @@ def one_compiler(settings: Settings, tools: Compiler, sides: Sequence[str]) -> d
                     found["windows"][case][column][path] = n
         if name in sides:
             found["sizes"][column] = size.brief(side["mainline"], kernel)
-    if "unchecked" in sides:
-        found["profiles"] = profile.compare(side["series"], side["unchecked"])
     return found
 
 
@@ -102,7 +96,7 @@ def lkdtm_timing(settings: Settings, tools: Compiler) -> dict[str, Any]:
         column, path = job
         trigger = "ATOMIC_TIMING" if column == "atomic_t" else "REFCOUNT_TIMING"
         kernel = kernels.bench(settings, tools, "series" if column == "series" else "mainline")
-        text = counted(kernel, path, trigger, TIMING + trigger).step("timing")
+        text = counted(kernel, path, trigger, TIMING.format(trigger))
         if "timing: done" not in text:
             raise Error(f"{trigger} did not finish in step:\n{text}")
         before, after = map(float, re.findall(r"(?m)^(\d+\.\d+) \d", text))
@@ -135,8 +129,7 @@ def times(settings: Settings, tools: Compiler, runs: int = 5) -> dict[str, Any]:
     for guest in guests * runs:
         say(f"timing {guest.kernel.name} on {cpu}")
         log = guest.run().check_complete()
-        path = "LSE" if "detected: LSE atomic" in log.boot else "LL/SC"
-        judge.check_implementation(log, path, fast=guest.kernel.patched)
+        judge.check_implementation(log, log.atomics, fast=guest.kernel.patched)
         text = log.step("ops") + (log.step("syscalls") if SYSCALLS in guest.script else "")
         for (impl, op, shape), value in samples(text).items():
             if column := COLUMNS["series" if guest.kernel.patched else "mainline"].get(impl):
@@ -144,13 +137,6 @@ def times(settings: Settings, tools: Compiler, runs: int = 5) -> dict[str, Any]:
     for cell in (cell for row in seen.values() for cell in row.values()):
         cell["ns"] = [round(f(cell["ns"]), 2) for f in (statistics.median, min, max)]
     return {"emulated": not kvm(), "cpus": smp, "runs": runs, "median_min_max": seen}
-
-
-def listing(kernel: Kernel) -> list[str]:
-    options = ("--disassemble=kernel_inc_function", "--no-show-raw-insn", "--no-addresses")
-    text = run(f"{TOOLS}objdump", *options, guest_module(kernel, "bench"))
-    lines = re.findall(r"(?m)^\t(.*?)\s*(?://.*)?$", text.replace("kernel_inc_function", ""))
-    return [line.replace("\t", " ") for line in lines]
 
 
 def measure(settings: Settings, whole: dict[str, Compiler], quick: dict[str, Compiler]) -> Results:
@@ -168,8 +154,7 @@ def measure(settings: Settings, whole: dict[str, Compiler], quick: dict[str, Com
     return {
         "format": formats.FORMAT,
         **results,
-        "size": size.compare(mainline, series),
-        "disassembly": {"mainline": listing(mainline), "series": listing(series)},
+        "size": size.totals(mainline, series),
         "versions": {
             "kernel": source.version(settings),
             "qemu": run(qemu(), "--version").split()[3],

@@ -12,8 +12,7 @@ from ..host import run
 from ..kernel.disassembly import symbols
 from ..settings import CPUS, Settings
 from . import hwbench
-
-COLUMNS = ("mainline", "atomic_t", "plain C", "series")
+from .report import HEADLINE
 
 
 def executed(program: Path, cpu: str, *args: str) -> dict[tuple[str, ...], int]:
@@ -43,7 +42,7 @@ def instructions(settings: Settings, tools: Compiler) -> dict[str, Any]:
         found = executed(program, cpu)
         for (op, shape, column), total in found.items():
             # The last put takes the spinlock, for which there is only a stand-in.
-            if column in COLUMNS and op not in ("empty", "lockref_put_or_lock_last"):
+            if column in HEADLINE and op not in ("empty", "lockref_put_or_lock_last"):
                 pair = op.endswith("get_put")
                 row = table.setdefault("pair" if pair else shape, {}).setdefault(op, {})
                 row.setdefault(column, {})[path] = total - found["empty", shape, column] + pair

@@ -7,19 +7,9 @@ from typing import Any
 
 from ..table import table
 from .limits import PATHS, Results, percent, title
-from .profile import CAUSES, OTHER
 
-COLUMNS = (
-    "atomic_t",
-    "mainline",
-    "plain C",
-    "series",
-    "core",
-    "no checks",
-    "atomic_t, LSE only",
-    "LSE only",
-    "cmpxchg",
-)
+HEADLINE = ("atomic_t", "mainline", "plain C", "series")
+COLUMNS = (*HEADLINE, "core", "no checks", "atomic_t, LSE only", "LSE only", "cmpxchg")
 MAIN = ("inc", "add", "dec", "dec_and_test", "sub_and_test", "inc_not_zero")
 
 
@@ -40,7 +30,7 @@ def headline(results: Results, compiler: str) -> str:
     rows = {op: counts["function"][op] for op in ("inc", "dec_and_test", "inc_not_zero")}
     rows["both, in a loop"] = counts["pair"]["get_put"]
     order = ("inc", "dec_and_test", "both, in a loop", "inc_not_zero")
-    return grid("operation", {name: rows[name] for name in order}, COLUMNS[:4])
+    return grid("operation", {name: rows[name] for name in order}, HEADLINE)
 
 
 def syscalls(rows: Results) -> str:
@@ -68,17 +58,6 @@ def against_the_limit(results: Results, compiler: str) -> str:
     return table(("workload", *columns, "won back"), rows)
 
 
-def profile(found: Results) -> str:
-    causes = (*CAUSES, OTHER)
-    rows = []
-    for name, functions in found.items():
-        total = {cause: sum(cell.get(cause, 0) for cell in functions.values()) for cause in causes}
-        for function, cell in (*functions.items(), ("all", total)):
-            extra = (f"{cell[cause]:+}" if cell.get(cause) else "" for cause in causes)
-            rows.append((name, function, *extra, f"{sum(cell.values()):+}"))
-    return table(("workload", "function", *causes, "sum"), rows)
-
-
 def size_table(size: Results) -> str:
     pairs = {"all functions": tuple(size["function_bytes"].values())}
     pairs |= {
@@ -97,20 +76,6 @@ def size_overview(results: Results) -> str:
         for column, cell in found.items()
     ]
     return table(("compiler", "kernel", "bytes in functions", ".text"), rows)
-
-
-def size_details(size: Results) -> str:
-    mainline, series = size["function_bytes"].values()
-    return "\n".join(
-        [
-            size_table(size),
-            "",
-            f"- {size['sites']} trap sites, {(series - mainline) / size['sites']:+.1f} bytes each.",
-            f"- {len(size['lost_frame'])} functions no longer begin with a stack frame.",
-            f"- No longer inlined everywhere: {', '.join(size['no_longer_inlined']) or 'none'}.",
-            f"- Now inlined everywhere: {', '.join(size['now_inlined']) or 'none'}.",
-        ]
-    )
 
 
 def lkdtm_timing(timing: Results) -> str:
@@ -140,9 +105,8 @@ def sections(results: Results) -> dict[str, str]:
             parts[f"{name}: the kernel's own puts"] = grid("function", counts["caller"])
         if "syscall" in counts:
             parts[f"{name}: system calls"] = syscalls(counts["syscall"])
-        if found := results.get("profiles", {}).get(compiler):
+        if "no checks" in results.get("sizes", {}).get(compiler, {}):
             parts[f"{name}: against a kernel with no checks"] = against_the_limit(results, compiler)
-            parts[f"{name}: what the series runs beyond that kernel, with LSE"] = profile(found)
         if found := results["windows"].get(compiler):
             parts[f"{name}: from a bad store to its saturation"] = grid("case", found)
         if found := results.get("lkdtm_timings", {}).get(compiler):
@@ -151,12 +115,9 @@ def sections(results: Results) -> dict[str, str]:
         parts["Second frees, emulated"] = grid("put", race, ("rounds", "mainline", "series"))
     if "sizes" in results:
         parts["Size"] = size_overview(results)
-    parts[f"Size in detail, with {title(results, first)}"] = size_details(results["size"])
+    parts[f"Size in detail, with {title(results, first)}"] = size_table(results["size"])
     if own := results.get("config_size"):
         parts[f"Size with {own['config']}"] = size_table(own)
-    columns = [(name, *code) for name, code in results["disassembly"].items()]
-    lines = (f"{a:40}{b}".rstrip() for a, b in itertools.zip_longest(*columns, fillvalue=""))
-    parts["refcount_inc(), before and after"] = "\n".join(["```", *lines, "```"])
     if timed := results.get("times"):
         kind = "EMULATED times, which say nothing about hardware" if timed["emulated"] else "Times"
         parts[f"{kind} ({timed['cpus']} CPUs, {timed['runs']} runs)"] = times(timed)

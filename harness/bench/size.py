@@ -7,19 +7,9 @@ from typing import Any
 
 from ..host import Error, run
 from ..kernel.build import Kernel, build
-from ..kernel.disassembly import TOOLS, TRAP, Function, functions
+from ..kernel.disassembly import TOOLS
 
 SECTIONS = (".text", ".init.text", ".rodata", ".altinstructions", "__bug_table", ".data")
-
-
-def framed(function: Function) -> bool:
-    """Does it set up a stack frame before its first branch?"""
-    for insn in function.code.values():
-        if insn.startswith("stp x29, x30"):
-            return True
-        if re.match(r"(b|b\.\w+|cbn?z|tbn?z|ret)( |$)", insn):
-            break
-    return False
 
 
 def sections(kernel: Kernel) -> dict[str, int]:
@@ -43,23 +33,3 @@ def brief(mainline: Kernel, kernel: Kernel) -> dict[str, int]:
     found = totals(mainline, kernel)
     text = found["sections"]["series"][".text"]
     return {"functions": found["function_bytes"]["series"], ".text": text}
-
-
-def compare(mainline: Kernel, series: Kernel) -> dict[str, Any]:
-    """Return the totals, and what the disassembly says about where they come from."""
-    old, new = (functions(build(kernel).out / "vmlinux") for kernel in (mainline, series))
-    trapping = [f for f in new if any(map(TRAP.match, f.code.values()))]
-    if not trapping:
-        raise Error(f"{series.out}/vmlinux has no refcount traps")
-    old_names, new_names = ({f.name.split(".")[0] for f in fs} for fs in (old, new))
-    calling = [f for f in old if any("<refcount_warn_saturate>" in i for i in f.code.values())]
-    was_framed = {f.name for f in calling if framed(f)}
-    lkdtm = {f.name for f in functions(series.out / "drivers/misc/lkdtm/refcount.o")}
-    helpers = {f.name.split(".")[0] for f in trapping if f.name not in lkdtm}
-    return {
-        **totals(mainline, series),
-        "sites": sum(bool(TRAP.match(i)) for f in trapping for i in f.code.values()),
-        "lost_frame": sorted(f.name for f in trapping if f.name in was_framed and not framed(f)),
-        "no_longer_inlined": sorted(helpers - old_names),
-        "now_inlined": sorted({f.name.split(".")[0] for f in calling} - new_names),
-    }

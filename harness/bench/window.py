@@ -10,7 +10,7 @@ from ..host import Error
 from ..kernel import source
 from ..kernel.build import Kernel, build, module_sources, modules
 from ..kernel.debugger import Debugger, debug
-from ..kernel.guest import COUNTED, Guest
+from ..kernel.guest import COUNTED, Guest, boot
 from ..kernel.judge import SATURATED
 from ..settings import CPUS
 
@@ -34,7 +34,7 @@ def steps_to_saturation(debugger: Debugger, counter: int) -> int:
 def lengths(kernel: Kernel, module: Path, path: str) -> dict[str, int]:
     """Single-step each case of guest/modules/window. A count includes the store that saturates."""
     script = "step window insmod window.ko"
-    guest = Guest(kernel, CPUS[path], "window", script, [module], smp=1, accel=COUNTED)
+    guest = Guest(kernel, path, "window", script, [module], smp=1, accel=COUNTED)
     found = []
     with debug(guest) as debugger:
         while debugger.run_to(debugger.address["refcount_dec_if_one"]):
@@ -51,15 +51,15 @@ def second_frees(kernel: Kernel) -> dict[str, Any] | None:
     if len(os.sched_getaffinity(0)) < 2:
         return None
     files = module_sources("race")
-    header = source.tree(kernel.settings, False) / "include/linux/refcount.h"
+    header = source.tree(kernel.settings, "mainline") / "include/linux/refcount.h"
     files |= dict.fromkeys(("mainline.c", "series.c"), files["side.c"])
     module = modules(
         build(kernel), "race", files | {"unpatched/linux/refcount.h": header.read_bytes()}
     )
     result: dict[str, Any] = {}
-    for path, cpu in CPUS.items():
-        guest = Guest(kernel, cpu, "race", "step race insmod race.ko", module, smp=2, pinned=True)
-        text = guest.run().check_complete().step("race")
+    for path in CPUS:
+        log = boot(kernel, path, "race", "step race insmod race.ko", *module, smp=2, pinned=True)
+        text = log.step("race")
         for side, put, frees, rounds in re.findall(r"(?m)^race: (\S+) (\S+) (\d+) (\d+)$", text):
             result.setdefault(put, {}).setdefault(side, {})[path] = int(frees)
             result[put].setdefault("rounds", {})[path] = int(rounds)

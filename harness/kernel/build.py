@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """Configure and build kernels, and modules for them."""
 
-import fcntl
 import functools
 import hashlib
 import re
@@ -43,15 +42,18 @@ class Kernel:
     name: str
     fragments: tuple[str, ...]
     compiler: Compiler = GCC
-    patched: bool = True
+    tree: str = "patched"  # see source.commit_of()
     start: Path | None = None  # a user's .config, in place of the preset
     preset: str = "tinyconfig"
     headers: Path | None = None  # these hide the kernel's own
-    core: bool = False  # only that part of the series
 
     @property
     def src(self) -> Path:
-        return source.tree(self.settings, self.patched, self.core)
+        return source.tree(self.settings, self.tree)
+
+    @property
+    def patched(self) -> bool:
+        return self.tree != "mainline"
 
     @property
     def out(self) -> Path:
@@ -89,10 +91,15 @@ class Kernel:
     def has(self, option: str) -> bool:
         return self.config.get(f"CONFIG_{option}", "n") != "n"
 
+    @property
+    def fast(self) -> bool:
+        return self.has("ARM64_FAST_REFCOUNT")
+
     def atomics(self, path: str) -> str:
         """Name the atomics that it runs on a CPU that has those of path."""
         asked = self.config if self.start else self.wanted
-        return "LL/SC" if asked.get("CONFIG_ARM64_USE_LSE_ATOMICS") == "n" else path
+        lacks = self.arch != "arm64" or asked.get("CONFIG_ARM64_USE_LSE_ATOMICS") == "n"
+        return "LL/SC" if lacks else path
 
     def make(self, *args: Arg, log: str = "make", src: Path | None = None) -> str:
         """Run Kbuild and return what it printed."""
@@ -120,10 +127,7 @@ class Kernel:
             raise Error(f"Kbuild cannot build under '{cache}'; set CACHE= to a plainer path")
         text = text_of(self.wanted)
         start = text_of(read_users(self.start)) if self.start else self.preset
-        commit = source.mainline(self.settings)
-        if self.patched:
-            commit = source.patched(self.settings, self.core)
-        content = source.content(self.settings, commit)
+        content = source.content(self.settings, source.commit_of(self.settings, self.tree))
         inputs = hashlib.sha256(
             f"{start}{text}{content}{self.compiler.version}".encode()
         ).hexdigest()
@@ -160,8 +164,7 @@ def prepare(kernel: Kernel) -> Kernel:
 def compile_kernel(kernel: Kernel, src: Path) -> None:
     """Build a configured kernel. This needs no git, so a second process can do it too."""
     busy = kernel.out / "building"
-    with (kernel.out / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with host.alone_in(kernel.out):
         if busy.exists():
             drop_unfinished(kernel.out)
         busy.touch()

@@ -15,7 +15,7 @@ from ..table import table
 from . import judge, kconfig, kernels, source
 from .build import Kernel, build, modules
 from .busybox import busybox
-from .guest import Guest, program, qemu
+from .guest import Guest, boot, program, qemu
 
 SAMPLE = judge.EXTRA_PUT
 WELCOME = """
@@ -28,9 +28,8 @@ The ledger is following all counters. Try:
 Leave with exit, or Ctrl-A X, to see whom the ledger blames."""
 
 
-def scripts(kernel: Kernel) -> list[Path]:
-    """Return the ledger's script for the target."""
-    return [kernel.src / "scripts/refcount_repeat.sh"]
+def repeater(kernel: Kernel) -> Path:
+    return kernel.src / "scripts/refcount_repeat.sh"
 
 
 def blame(kernel: Kernel, *words: Arg) -> str:
@@ -42,7 +41,7 @@ def chosen_kernel(settings: Settings, kernel: Kernel | None = None) -> Kernel:
     if settings.lse_only and settings.cpu != CPUS["LSE"]:
         raise Error(f"an LSE_ONLY=1 kernel does not boot on CPU={settings.cpu}")
     qemu()
-    kernel = kernel or (kernels.custom if settings.config else kernels.demo)(settings)
+    kernel = kernel or kernels.demo(settings)
     if not (path := settings.config):
         kernel.configure()
         return kernel
@@ -60,10 +59,9 @@ def demo(settings: Settings) -> None:
     kernel = chosen_kernel(settings)
     busybox(kernel)
     logs = {}
-    for path in ["LSE"] if settings.lse_only else CPUS:
-        cpu = CPUS[path]
-        logs[path] = Guest(kernel, cpu, "lkdtm", "fire_all", timeout=120).run()
-        say(f"fired the triggers on {cpu}")
+    for path in settings.paths:
+        logs[path] = Guest(kernel, path, "lkdtm", "fire_all", timeout=120).run()
+        say(f"fired the triggers on {CPUS[path]}")
     runs = [(kernel.atomics(path), log) for path, log in logs.items()]
     verdicts = [(path, v) for path, log in runs for v in judge.judge(log, path)]
     rows = [
@@ -83,9 +81,7 @@ def demo(settings: Settings) -> None:
     if kernel.has("DEBUG_REFCOUNT_LEDGER"):
         leak = f"echo {judge.MISSING_PUT} > /sys/kernel/debug/provoke-crash/DIRECT"
         script = f"refcount_repeat.sh sh -c '{leak}'"
-        guest = Guest(kernel, CPUS["LSE"], "ledger", script, scripts(kernel))
-        guest.run().check_complete()
-        finding = blame(kernel, guest.log_path)
+        finding = blame(kernel, boot(kernel, "LSE", "ledger", script, repeater(kernel)).where)
         print(f"\nA leak has no report. refcount_blame.py says this of the log of\n  {script}\n")
         print(finding)
         if "widget_careless_user" not in finding.partition("#1")[2].partition("#2")[0]:
@@ -117,13 +113,13 @@ def load_and_unload(files: Sequence[Path]) -> str:
 
 
 def shell(settings: Settings) -> None:
-    kernel, append, welcome = chosen_kernel(settings), Guest.append, WELCOME
+    kernel, append, welcome = chosen_kernel(settings), "", WELCOME
     files = users_modules(kernel, settings.module) if settings.module else []
     if files:
-        append += " refcount_ledger=all"
+        append = "refcount_ledger=all"
         welcome = WELCOME_MODULE.format(load_and_unload(files))
     script = f"echo {shlex.quote(welcome)}; setsid cttyhack sh"
-    files += [*scripts(kernel), program(kernel, "lockref-sweep")]
+    files += [repeater(kernel), program(kernel, "lockref-sweep")]
     guest = Guest(kernel, settings.cpu, "shell", script, files, append)
     log = str(guest.log_path).replace(",", ",,")
     console = ("-chardev", f"stdio,id=tty,mux=on,signal=off,logfile={log}", "-mon", "tty")
@@ -137,9 +133,8 @@ def shell(settings: Settings) -> None:
 
 def sweep(settings: Settings) -> None:
     script = f"step sweep /lockref-sweep {shlex.join(settings.sweep)}"
-    cpu, kernel = settings.cpu, chosen_kernel(settings)
-    log = Guest(
-        kernel, cpu, "sweep", script, [program(kernel, "lockref-sweep")], timeout=3600
-    ).run()
+    kernel = chosen_kernel(settings)
+    files = [program(kernel, "lockref-sweep")]
+    log = Guest(kernel, settings.cpu, "sweep", script, files, timeout=3600).run()
     print(log.check_complete().step("sweep"))
     print("These rates are emulated and say nothing about hardware.")

@@ -8,12 +8,16 @@ from typing import NamedTuple
 from ..host import run
 
 TOOLS = "aarch64-linux-gnu-"
-TRAP = re.compile(r"brk #0x[67][0-9a-f]{3}$")
 
 
 class Function(NamedTuple):
     name: str
     code: dict[int, str]  # by address
+
+    @property
+    def traps(self) -> list[int]:
+        """Return the addresses of its refcount traps."""
+        return [at for at, insn in self.code.items() if re.fullmatch(r"brk #0x[67]\w{3}", insn)]
 
 
 def functions(path: Path, *options: str) -> list[Function]:

@@ -8,19 +8,25 @@ import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .. import host
 from ..host import ROOT, Arg, Error, run
 from ..settings import CPUS
 from .build import Kernel, build
 from .busybox import busybox
+from .judge import check_implementation
 from .log import Log, without_replays
 
 MULTI_THREADED = ("-accel", "tcg,thread=multi")
 # One instruction per nanosecond, and nothing from the host that could vary.
 COUNTED = ("-icount", "shift=0,sleep=off", "-rtc", "base=2000-01-01,clock=vm", "-seed", "1")
-# Whatever a user's configuration has as defaults.
-LOGGING = "printk.devkmsg=on printk.time=0 loglevel=7 log_buf_len=4M debugfs=on"
+# Whatever a user's configuration has as defaults. A guest's own options come later, and win.
+OPTIONS = "printk.devkmsg=on printk.time=0 loglevel=7 log_buf_len=4M debugfs=on kunit.enable=0"
+
+
+class Hung(Error):
+    """A guest had to be stopped."""
 
 
 @functools.cache
@@ -57,11 +63,11 @@ class Guest:
     """The script runs at the end of guest/rootfs/init, with the files in its folder, /."""
 
     kernel: Kernel
-    cpu: str
+    cpu: str  # one of QEMU's models, or the kind of atomics that it is to have
     name: str
     script: str
     files: Sequence[Path] = ()
-    append: str = "kunit.enable=0"
+    append: str = ""
     smp: int = 4
     accel: Sequence[str] = MULTI_THREADED
     timeout: float = 300
@@ -69,8 +75,12 @@ class Guest:
     memory: int = 512  # MB
 
     @property
+    def model(self) -> str:
+        return CPUS.get(self.cpu, self.cpu) if self.kernel.arch == "arm64" else "Nehalem"
+
+    @property
     def log_path(self) -> Path:
-        return self.kernel.out / "logs" / f"{self.name}-{self.cpu.split(',')[0]}.log"
+        return self.kernel.out / "logs" / f"{self.name}-{self.model.split(',')[0]}.log"
 
     def initramfs(self) -> Path:
         folder = self.log_path.with_suffix("")
@@ -97,10 +107,10 @@ class Guest:
         console = "ttyAMA0" if arm64 else "ttyS0"
         # Without ACPI, x86 finds one CPU per socket.
         smp = str(self.smp) if arm64 else f"{self.smp},sockets={self.smp}"
-        append = f"console={console} panic=-1 {LOGGING} {self.append}"
+        append = f"console={console} panic=-1 {OPTIONS} {self.append}"
         return [
             *(qemu(self.kernel.arch), "-name", "guest,debug-threads=on", "-machine", machine),
-            *("-cpu", self.cpu, "-smp", smp, "-m", str(self.memory), *self.accel),
+            *("-cpu", self.model, "-smp", smp, "-m", str(self.memory), *self.accel),
             *("-nodefaults", "-display", "none", "-no-reboot", "-append", append),
             *("-kernel", self.kernel.image, "-initrd", self.initramfs()),
         ]
@@ -111,11 +121,18 @@ class Guest:
 
     def run(self, watch: Callable[[int], None] | None = None) -> Log:
         """Return the log of a guest that stopped by itself, if only by crashing."""
-        title = f"{self.name} on {self.cpu}"
+        title = f"{self.name} on {self.model}"
         command = (*self.command(), "-serial", "stdio")
         watch = pin_vcpus if self.pinned else watch
         try:
             host.run_long(title, self.log_path, *command, timeout=self.timeout, watch=watch)
         except TimeoutError as error:
-            raise Error(f"the guest hung in {self.read_log().last_step()}: {error}") from error
+            raise Hung(f"the guest hung in {self.read_log().last_step()}: {error}") from error
         return self.read_log()
+
+
+def boot(kernel: Kernel, path: str, name: str, script: str, *files: Path, **options: Any) -> Log:
+    """Return the whole log of a guest that ran the implementation and atomics asked for."""
+    log = Guest(kernel, path, name, script, files, **options).run().check_complete()
+    check_implementation(log, kernel.atomics(path), kernel.fast)
+    return log

@@ -17,8 +17,8 @@ from ..table import table
 from . import kernels
 from .build import Kernel, build, guest_module
 from .busybox import busybox
-from .demo import blame, chosen_kernel, load_and_unload, scripts, users_modules
-from .guest import Guest, qemu
+from .demo import blame, chosen_kernel, load_and_unload, repeater, users_modules
+from .guest import Guest, Hung
 from .log import CRASH
 
 MAX_BOOTS = 40  # for a target
@@ -80,29 +80,15 @@ def read_targets(path: Path) -> list[Target]:
 def guest_for(
     kernel: Kernel, target: Target, modules: Sequence[Path], name: str, options: str
 ) -> Guest:
-    text = f"{target.once} {target.command}"
-    files = [
-        *scripts(kernel),
-        ROOT / "guest/rootfs/rebind",
-        *(m for m in modules if m.name in text),
-    ]
+    used = [module for module in modules if module.name in f"{target.once} {target.command}"]
+    files = [repeater(kernel), ROOT / "guest/rootfs/rebind", *used]
     script = f"""
         sleep 5; {target.once or ":"}
         refcount_repeat.sh --wait 2 --patience 60 {options} sh -c {shlex.quote(target.command)}
     """
     devices = [word for device in target.devices.split() for word in ("-device", device)]
-    machine = (*NO_SLEEP, *BACKENDS, *devices)
-    return Guest(
-        kernel,
-        kernel.settings.cpu,
-        name,
-        script,
-        files,
-        f"{Guest.append} {APPEND}",
-        1,
-        machine,
-        timeout=3600,
-    )
+    cpu, machine = kernel.settings.cpu, (*NO_SLEEP, *BACKENDS, *devices)
+    return Guest(kernel, cpu, name, script, files, APPEND, smp=1, accel=machine, timeout=3600)
 
 
 def watchdog(log: Path) -> Callable[[int], None]:
@@ -130,7 +116,7 @@ def hunt(kernel: Kernel, target: Target, modules: Sequence[Path]) -> Outcome:
         try:
             text, stop = guest.run(watchdog(guest.log_path)).text, "it left the machine changed"
         except Error as error:
-            text, stop = guest.read_log().text, "hung" if "hung" in str(error) else str(error)
+            text, stop = guest.read_log().text, "hung" if isinstance(error, Hung) else str(error)
         outcome.logs.append(str(guest.log_path))
         if done := re.search(r"refcount_repeat: done: (\d+)", text):
             number = int(done[1])
@@ -169,7 +155,7 @@ def collect(kernel: Kernel, outcomes: Sequence[Outcome]) -> dict[str, Finding]:
 
 
 def report(outcomes: Sequence[Outcome], bugs: dict[str, Finding], known: set[str]) -> None:
-    rows = ((o.target, str(o.allocations), str(len(o.stops)), str(o.seconds)) for o in outcomes)
+    rows = ((o.target, o.allocations, len(o.stops), o.seconds) for o in outcomes)
     print(table(("target", "allocations", "stops", "seconds"), rows), end="\n\n")
     for outcome in outcomes:
         for note in (*outcome.stops, *outcome.problems):
@@ -186,23 +172,20 @@ def report(outcomes: Sequence[Outcome], bugs: dict[str, Finding], known: set[str
     print(f"\n{table(('finding', 'fact', 'targets', ''), found)}" if bugs else "\nNo finding.")
 
 
-def run(kernel: Kernel, targets: Sequence[Target], modules: Sequence[Path]) -> None:
-    settings = kernel.settings
-    known = {line.split()[0] for _, line in lines_of(settings.known)}
-    path = (settings.out or kernel.out) / "hunt.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pool = ThreadPoolExecutor(settings.jobs)
-    try:
-        outcomes = list(pool.map(lambda target: hunt(kernel, target, modules), targets))
-    finally:
-        pool.shutdown(cancel_futures=True)
+def hunt_all(kernel: Kernel, targets: Sequence[Target], modules: Sequence[Path]) -> list[Outcome]:
+    # If this is interrupted, map() cancels the targets that have not begun.
+    with ThreadPoolExecutor(kernel.settings.jobs) as pool:
+        return list(pool.map(lambda target: hunt(kernel, target, modules), targets))
+
+
+def conclude(kernel: Kernel, outcomes: Sequence[Outcome], known: set[str], path: Path) -> None:
     bugs = collect(kernel, outcomes)
     report(outcomes, bugs, known)
     result = {"format": 1, "targets": list(map(asdict, outcomes)), "findings": bugs}
     path.write_text(json.dumps(result, indent=1))
     print(f"\nEach finding's stacks are in {path}, and the logs in {kernel.out}/logs.")
     if new := bugs.keys() - known:
-        raise Error(f"{len(new)} findings are not in {settings.known}")
+        raise Error(f"{len(new)} findings are not in {kernel.settings.known}")
     if stuck := [outcome.target for outcome in outcomes if outcome.problems]:
         raise Error(f"these targets were not hunted in full: {' '.join(stuck)}")
 
@@ -212,20 +195,21 @@ def modules_of(kernel: Kernel) -> list[Path]:
     order = build(kernel).out / "modules.order"
     names = [] if kernel.start else order.read_text().split()
     own = [kernel.out / Path(name).with_suffix(".ko") for name in names]
-    return own + [guest_module(kernel, "dt_overlay") for _ in range(kernel.has("OF_OVERLAY"))]
+    return [*own, guest_module(kernel, "dt_overlay")] if kernel.has("OF_OVERLAY") else own
 
 
 def main(settings: Settings) -> None:
-    qemu()
-    targets = read_targets(settings.targets or ROOT / "hunt/targets")
+    reload_only = settings.module and not settings.targets
+    targets = [] if reload_only else read_targets(settings.targets or ROOT / "hunt/targets")
     if unknown := set(settings.only) - {target.name for target in targets}:
-        raise Error(f"ONLY= names no target: {' '.join(sorted(unknown))}")
-    lines_of(settings.known)
+        hint = "; with MODULE=, the targets come from TARGETS=" * bool(reload_only)
+        raise Error(f"ONLY= names no target: {' '.join(sorted(unknown))}{hint}")
+    targets = [target for target in targets if not settings.only or target.name in settings.only]
+    known = {line.split()[0] for _, line in lines_of(settings.known)}
     kernel = chosen_kernel(settings, kernels.hunt(settings))
+    (out := settings.out or kernel.out).mkdir(parents=True, exist_ok=True)
     busybox(kernel)
     users = users_modules(kernel, settings.module) if settings.module else []
-    if users and not settings.targets:
-        targets = [Target("module", "", "", load_and_unload(users))]
-    elif settings.only:
-        targets = [target for target in targets if target.name in settings.only]
-    run(kernel, targets, [*modules_of(kernel), *users])
+    targets = targets or [Target("module", "", "", load_and_unload(users))]
+    outcomes = hunt_all(kernel, targets, [*modules_of(kernel), *users])
+    conclude(kernel, outcomes, known, out / "hunt.json")

@@ -67,9 +67,8 @@ class Verdict:
 
 def check_implementation(log: Log, path: str, fast: bool) -> None:
     """Raise Error unless the kernel ran the implementation and atomics asked for."""
-    ran = "LSE" if "CPU features: detected: LSE atomic instructions" in log.boot else "LL/SC"
-    if ran != path:
-        raise Error(f"the CPU uses {ran} atomics, not {path}")
+    if log.atomics != path:
+        raise Error(f"the CPU uses {log.atomics} atomics, not {path}")
     announced = re.findall(r"refcount: arm64 fast path, (\S+) atomics", log.boot)
     if announced != ([path] if fast else []):
         raise Error(f"the kernel's fast path is {announced[0] if announced else 'off'}")

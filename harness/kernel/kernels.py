@@ -21,45 +21,34 @@ SIDES = {
 }
 
 
-def suffix(settings: Settings) -> str:
-    compiler = settings.compiler
-    return "-lse-only" * settings.lse_only + f"-{compiler.name}" * (compiler != GCC)
+def as_asked(settings: Settings, name: str, *fragments: str) -> Kernel:
+    """Add what LSE_ONLY=, CONFIG= and the choice of compiler ask for."""
+    compiler, lse_only = settings.compiler, ("lse-only",) * settings.lse_only
+    name = "-".join((name, *lse_only, *[compiler.name] * (compiler != GCC)))
+    return Kernel(settings, name, (*fragments, *lse_only), compiler, start=settings.config)
 
 
 def demo(settings: Settings) -> Kernel:
-    extra = ("demo", "debug", "faults", "workload", *["lse-only"] * settings.lse_only)
-    fragments = (*TESTED, *extra)
-    return Kernel(settings, f"demo{suffix(settings)}", fragments, settings.compiler)
+    if settings.config:
+        return as_asked(settings, "custom", "minimum", "fast", *["ledger"] * bool(settings.module))
+    return as_asked(settings, "demo", *TESTED, "demo", "debug", "faults", "workload")
 
 
 def hunt(settings: Settings) -> Kernel:
-    """Return the kernel with the drivers of hunt/targets, or with the user's configuration."""
-    name, own = f"hunt{'-custom' * bool(settings.config)}", (*SMALL, "hunt")
-    fragments = (*(("minimum",) if settings.config else own), "fast", "ledger", "faults")
-    fragments += ("lse-only",) * settings.lse_only
-    return Kernel(
-        settings, name + suffix(settings), fragments, settings.compiler, start=settings.config
-    )
-
-
-def custom(settings: Settings) -> Kernel:
-    """Return the kernel with the user's configuration."""
-    fragments = ("minimum", "fast", *["lse-only"] * settings.lse_only)
-    fragments += ("ledger",) * bool(settings.module)
-    name = f"custom{suffix(settings)}"
-    return Kernel(settings, name, fragments, settings.compiler, start=settings.config)
+    own = ("hunt-custom", "minimum") if settings.config else ("hunt", *SMALL, "hunt")
+    return as_asked(settings, *own, "fast", "ledger", "faults")
 
 
 def unpatched(kernel: Kernel) -> Kernel:
     """Return mainline with the same configuration, less the options of the series."""
-    return replace(kernel, name=f"{kernel.name}-mainline", patched=False)
+    return replace(kernel, name=f"{kernel.name}-mainline", tree="mainline")
 
 
 def bench(settings: Settings, compiler: Compiler, side: str) -> Kernel:
     name, fragments = f"bench-{compiler.name}-{side}", ("baseline", *SIDES[side])
     headers = ROOT / "bench/unchecked" if side == "unchecked" else None
-    patched, core = side != "mainline", side == "core"
-    return Kernel(settings, name, fragments, compiler, patched, headers=headers, core=core)
+    tree = side if side in ("mainline", "core") else "patched"
+    return Kernel(settings, name, fragments, compiler, tree, headers=headers)
 
 
 def twin(kernel: Kernel, fast: bool, compiler: Compiler | None = None) -> Kernel:
@@ -68,4 +57,4 @@ def twin(kernel: Kernel, fast: bool, compiler: Compiler | None = None) -> Kernel
     kept = [name for name in kernel.fragments if name not in ("fast", "trap-suite")]
     name = f"{kernel.name}-twin-{'on' if fast else 'off'}-{compiler.name}"
     fragments = (*kept, *["fast"] * fast)
-    return replace(kernel, name=name, fragments=fragments, compiler=compiler, patched=True)
+    return replace(kernel, name=name, fragments=fragments, compiler=compiler, tree="patched")

@@ -28,6 +28,10 @@ class Log:
             raise Error(f"the end marker is missing after {self.last_step()}; see {self.where}")
         return self
 
+    @property
+    def atomics(self) -> str:
+        return "LSE" if "CPU features: detected: LSE atomic instructions" in self.boot else "LL/SC"
+
     def last_step(self) -> str:
         return str(["boot", *re.findall(r"(?m)^@@ (step .*)$", self.text)][-1])
 

@@ -36,9 +36,8 @@ def stress_ng(cache: Path) -> list[Path]:
             root, wanted = Apt(work, "deb").unpack_with_dependencies("stress-ng"), ["stress-ng"]
             (work / "files").mkdir()
             for name in wanted:
-                file = next(
-                    path for path in sorted(root.rglob(name)) if path.is_file() and elf(path)
-                )
+                found = (path for path in sorted(root.rglob(name)) if path.is_file())
+                file = next(path for path in found if path.read_bytes().startswith(b"\x7fELF"))
                 shutil.copy(file, work / "files" / name)
                 needed = re.findall(r"NEEDED +(\S+)", run(f"{TOOLS}objdump", "-p", file))
                 wanted += [library for library in needed if library not in wanted]
@@ -46,28 +45,18 @@ def stress_ng(cache: Path) -> list[Path]:
     return sorted(folder.iterdir())
 
 
-def elf(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"\x7fELF"
-
-
-def load(kernel: Kernel, names: Sequence[str], seconds: int) -> tuple[str, list[Path]]:
-    """Return a guest's script that runs the stressors, and the files that it needs."""
-    files = [*stress_ng(kernel.settings.cache), ROOT / "guest/rootfs/soak"]
-    if "module" in names and build(kernel).has("MODULE_UNLOAD"):
-        files.append(guest_module(kernel, "reloadable"))
-    return f". /soak; soak {seconds} {' '.join(names)}", files
+def files(kernel: Kernel) -> list[Path]:
+    """Return what a guest needs for guest/rootfs/soak."""
+    module = [guest_module(kernel, "reloadable")] if build(kernel).has("MODULE_UNLOAD") else []
+    return [*stress_ng(kernel.settings.cache), ROOT / "guest/rootfs/soak", *module]
 
 
 def stress(kernel: Kernel, path: str, names: Sequence[str], seconds: int, append: str = "") -> Log:
     """Run each stressor for some seconds. The log shows how far a kernel that died got."""
-    script, files = load(kernel, names, seconds)
+    script = f". /soak; soak {seconds} {' '.join(names)}"
     timeout = 600 + (3 * seconds + 60) * len(names)
-    append = f"{Guest.append} {append}"
-    log = Guest(
-        kernel, CPUS[path], "soak", script, files, append, timeout=timeout, memory=2048
-    ).run()
-    judge.check_implementation(log, kernel.atomics(path), kernel.has("ARM64_FAST_REFCOUNT"))
+    guest = Guest(kernel, path, "soak", script, files(kernel), append, timeout=timeout, memory=2048)
+    judge.check_implementation(log := guest.run(), kernel.atomics(path), kernel.fast)
     return log
 
 
@@ -121,6 +110,6 @@ def soak(kernel: Kernel, paths: Sequence[str], seconds: int, append: str = "") -
 def main(settings: Settings) -> None:
     kernel = chosen_kernel(settings)
     stress_ng(settings.cache)
-    if problems := soak(kernel, ["LSE"] if settings.lse_only else list(CPUS), settings.duration):
+    if problems := soak(kernel, settings.paths, settings.duration):
         raise Error("\n  ".join(["the soak failed:", *problems]))
     print("\nThe soak passed, with no warning and no failed check.")

@@ -184,9 +184,16 @@ def apply(settings: Settings, files: Sequence[Path]) -> str:
 
 
 @functools.cache
-def patched(settings: Settings, core: bool = False) -> str:
-    part = "core" if core else ""
-    return apply(settings, [p for p in patches(settings.patch_dir) if in_part(p, part)])
+def commit_of(settings: Settings, name: str) -> str:
+    """Return "mainline", the whole series as "patched", or a part of it such as "core"."""
+    if name == "mainline":
+        return mainline(settings)
+    chosen = (p for p in patches(settings.patch_dir) if name == "patched" or in_part(p, name))
+    return apply(settings, list(chosen))
+
+
+def patched(settings: Settings) -> str:
+    return commit_of(settings, "patched")
 
 
 def checkout(settings: Settings, name: str, commit: str) -> Path:
@@ -197,7 +204,5 @@ def checkout(settings: Settings, name: str, commit: str) -> Path:
 
 
 @functools.cache
-def tree(settings: Settings, with_series: bool = True, core: bool = False) -> Path:
-    if with_series:
-        return checkout(settings, "core" if core else "patched", patched(settings, core))
-    return checkout(settings, "mainline", mainline(settings))
+def tree(settings: Settings, name: str) -> Path:
+    return checkout(settings, name, commit_of(settings, name))

@@ -6,7 +6,7 @@ import unittest
 
 from harness import host
 from harness.kernel.build import build, external
-from harness.kernel.disassembly import TOOLS, TRAP, alternatives, functions, symbols
+from harness.kernel.disassembly import TOOLS, alternatives, functions, symbols
 
 from ..helpers.common import COMPILERS, DEMO, has_limited, maker, probe
 
@@ -49,7 +49,7 @@ def ordering_problems(module):
             problems.append(f"{name} has {sorted(found)}")
         if any(re.match(r"ldadd\w* \w+, wzr", insn) for insn in insns):
             problems.append(f"{name} loads into wzr")
-        if not any(map(TRAP.match, insns)):
+        if not any(f.traps for f in functions(module, f"--disassemble=probe_{name}")):
             problems.append(f"{name} has no trap")
     return problems
 
@@ -80,7 +80,7 @@ class Disassembly(unittest.TestCase):
             loosely = ("--noinhibit-exec", "--unresolved-symbols=ignore-all", "-zmuldefs")
             host.run(f"{TOOLS}ld", *loosely, "-o", path, *objects, cwd=folder)
             for function in functions(path):
-                for at in (at for at, insn in function.code.items() if TRAP.match(insn)):
+                for at in function.traps:
                     sites += 1
                     here, before = (inlined_at(tools, path, a) for a in (at, at - 1))
                     self.assertEqual(here, before, function.name)
@@ -105,15 +105,14 @@ class Disassembly(unittest.TestCase):
         self.assertTrue(all(forbidden), "a section to check is empty")
 
         sites = 0
-        for name, insns in code:
+        for function in code:
+            name, insns = function
             text = "\n".join(insns.values())
             self.assertNotRegex(text, "<refcount_(warn_saturate|saturate_from)>", name)
-            for at in (at for at, insn in insns.items() if TRAP.match(insn)):
+            for at in function.traps:
                 sites += 1
                 self.assertFalse(any(at in r for r in forbidden), name)
-                self.assertLess(
-                    at - min(insns), extents[name, min(insns)], f"past the end of {name}"
-                )
+                self.assertLess(at - min(insns), extents[name, min(insns)], name)
                 if not name.startswith(("refcount_test_trap_with", "refcount_trap_encodes")):
                     self.assertRegex(text, r"lda?xr ", f"{name} has only the trap")
                     self.assertRegex(text, r"(mov|add) x29, sp", f"{name} has no frame record")

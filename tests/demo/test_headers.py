@@ -9,9 +9,9 @@ from harness import host
 from harness.host import Error
 from harness.kernel import kconfig, source
 from harness.kernel.build import Kernel
-from harness.kernel.disassembly import TRAP, functions
+from harness.kernel.disassembly import functions
 
-from ..helpers.common import COMPILERS, DEMO, SETTINGS, maker
+from ..helpers.common import COMPILERS, DEMO, SETTINGS, instructions, maker
 
 GET = "#include <linux/refcount.h>\nvoid get(refcount_t *r);\n"
 GET += "void get(refcount_t *r) { refcount_inc(r); }\n"
@@ -24,7 +24,7 @@ def compile_like(kernel, target, code, *flags):
     words = shlex.split(record.partition(" := ")[2].partition(" ; ")[0])
     words = [word for word in words[: words.index("-c")] if not word.startswith("-Wp,-MMD")]
     host.run(*words, *flags, "-c", "-o", "like.o", "-xc", "-", cwd=kernel.out, feed=code)
-    return [insn for f in functions(kernel.out / "like.o") for insn in f.code.values()]
+    return functions(kernel.out / "like.o")
 
 
 class Headers(unittest.TestCase):
@@ -36,11 +36,11 @@ class Headers(unittest.TestCase):
             *("drivers/firmware/efi/libstub/arm64.o", "arch/arm64/kernel/vdso/vgettimeofday.o"),
         )
         kernel.make("lib/klist.o", *apart[:3])
-        self.assertTrue(any(map(TRAP.match, compile_like(kernel, "lib/klist.o", GET))))
+        self.assertTrue(any(f.traps for f in compile_like(kernel, "lib/klist.o", GET)))
         for target in apart:
             code = compile_like(kernel, target, GET, "-w")
-            self.assertTrue(any(insn.startswith("ldxr") for insn in code), target)
-            self.assertFalse(any(map(TRAP.match, code)), target)
+            self.assertTrue(any(insn.startswith("ldxr") for insn in instructions(code)), target)
+            self.assertFalse(any(function.traps for function in code), target)
 
     def test_bpf_programs_may_define_asm_goto_away(self):
         clang = maker(DEMO, tools=next(tools for tools in COMPILERS if tools.llvm))
@@ -56,7 +56,7 @@ class Options(unittest.TestCase):
         kernel = Kernel(SETTINGS, "all-config", (), SETTINGS.compiler)
         for target in ("allyesconfig", "allmodconfig"):
             kernel.make(target)
-            self.assertTrue(kernel.has("ARM64_FAST_REFCOUNT"), target)
+            self.assertTrue(kernel.fast, target)
             self.assertFalse(kernel.has("ARM64_LSE_ONLY"), target)
 
         # As a user turns it on, and as a configuration from before the choice has it.
@@ -67,7 +67,7 @@ class Options(unittest.TestCase):
             self.assertTrue(kernel.has("ARM64_LSE_ONLY"))
 
     def test_a_users_configuration_is_judged_by_its_architecture(self):
-        homes, tree = kconfig.homes(source.definitions(SETTINGS)), source.tree(SETTINGS)
+        homes, tree = kconfig.homes(source.definitions(SETTINGS)), DEMO.src
 
         def verdict(path):
             try:

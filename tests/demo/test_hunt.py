@@ -4,7 +4,6 @@
 import contextlib
 import io
 import json
-import unittest
 from dataclasses import replace
 
 from harness import host
@@ -12,27 +11,23 @@ from harness.host import ROOT
 from harness.kernel import hunt
 from harness.kernel.build import build, guest_module
 
-from ..helpers.common import DEMO, SETTINGS, Sandboxed
+from ..helpers.common import DEMO
 from ..helpers.ledger import rank, verdicts
+from ..helpers.trees import InFolder, Sandboxed
 
 RELOAD = "insmod /planted.ko; rmmod planted"
 
 
-class Hunt(unittest.TestCase):
-    def hunt(self, work, command, module):
-        settings = replace(SETTINGS, out=work, known=work / "known")
-        (work / "known").touch()
-        targets, output = [hunt.Target("test", "", "", command)], io.StringIO()
-        with contextlib.redirect_stdout(output), self.assertRaises(host.Error) as caught:
-            hunt.run(replace(DEMO, settings=settings), targets, [module])
-        return json.loads((work / "hunt.json").read_text()), str(caught.exception)
-
+class Hunt(InFolder):
     def test_the_planted_leak_and_its_allocation_are_named_and_can_be_repeated(self):
-        module = guest_module(build(DEMO), "planted")
-        with host.scratch(SETTINGS.cache, "hunt") as work:
-            result, error = self.hunt(work, RELOAD, module)
+        module, path = guest_module(build(DEMO), "planted"), self.tmp / "hunt.json"
+        outcomes = hunt.hunt_all(DEMO, [hunt.Target("test", "", "", RELOAD)], [module])
+        with contextlib.redirect_stdout(io.StringIO()):
+            with self.assertRaisesRegex(host.Error, "findings are not in"):
+                hunt.conclude(DEMO, outcomes, set(), path)
+            result = json.loads(path.read_text())
+            hunt.conclude(DEMO, outcomes, set(result["findings"]), path)
         self.assertGreater(result["targets"][0]["allocations"], 20)
-        self.assertIn("findings are not in", error)
         bug = result["findings"]["planted_probe<planted_init"]
         self.assertEqual((bug["object"], len(bug["faults"])), ("kobject firmware", 1))
         self.assertRegex(" ".join(bug["faults"][0]["frames"]), "planted_buffer")
@@ -43,8 +38,7 @@ class Hunt(unittest.TestCase):
     def test_a_guest_that_crashes_is_resumed_at_the_next_allocation(self):
         crash = "echo EXCEPTION > /sys/kernel/debug/provoke-crash/DIRECT"
         command = f"mkdir /tmp/a 2>&1 | grep -q memory && {crash}; rmdir /tmp/a"
-        with host.scratch(SETTINGS.cache, "hunt") as work:
-            outcome = hunt.hunt(build(DEMO), hunt.Target("crash", "", "", command), [work])
+        outcome = hunt.hunt(build(DEMO), hunt.Target("crash", "", "", command), [])
         self.assertRegex(outcome.stops[0], r"allocation \d+: Unable to handle kernel")
         self.assertEqual((outcome.problems, len(outcome.logs)), ([], len(outcome.stops) + 1))
 
@@ -71,3 +65,8 @@ class Targets(Sandboxed):
             ("a ||| x".encode("utf-16"), "not UTF-8"),
         ):
             self.assertRaisesRegex(host.Error, message, self.read, data)
+
+    def test_only_has_to_name_a_target(self):
+        for fields in ({"only": ("none",)}, {"only": ("nvme",), "module": self.tmp}):
+            with self.assertRaisesRegex(host.Error, "ONLY= names no target"):
+                hunt.main(replace(self.settings, **fields))

@@ -12,11 +12,11 @@ from harness import host
 from harness.bench import hwbench, objects
 from harness.kernel import kernels
 from harness.kernel.disassembly import TOOLS, functions, symbols
-from harness.kernel.guest import program
+from harness.kernel.guest import boot, program
 from harness.settings import CPUS
 
 from ..helpers.checks import refcount_bench
-from ..helpers.common import DEMO, SETTINGS, boot, on_both_paths
+from ..helpers.common import DEMO, SETTINGS, on_both_paths
 
 # An addition that first counts to 50.
 SLOW = """
@@ -81,7 +81,7 @@ class Hwbench(unittest.TestCase):
         self.assertNotRegex(code, r"\bbl ")
 
     def test_ll_sc_on_a_cpu_with_lse_runs_what_one_without_does(self):
-        asked = objects.executed(refcount_bench(), CPUS["LSE"], "--ll-sc")
+        asked = objects.executed(refcount_bench(), "LSE", "--ll-sc")
         self.assertGreater(len(asked), 90)
         self.assertEqual(asked, objects.executed(refcount_bench(), CPUS["LL/SC"]))
 

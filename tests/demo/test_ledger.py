@@ -4,19 +4,22 @@
 import functools
 import os
 import re
+import shutil
 import subprocess
 import sys
 import unittest
 
 from harness import host
+from harness.bench import measure
 from harness.host import ROOT
 from harness.kernel import judge
 from harness.kernel.build import build, guest_module
-from harness.kernel.guest import COUNTED, Guest, program
+from harness.kernel.guest import COUNTED, boot, program
 
-from ..helpers.common import DEMO, SETTINGS, boot, on_both_paths
+from ..helpers.common import DEMO, SETTINGS, on_both_paths
 from ..helpers.ledger import LEDGER, THREE, blamed, check_solves, rank, suspects, verdicts
 
+UNBALANCED = ROOT / "guest/modules/unbalanced/unbalanced.c"
 PLANT = "echo {} > /sys/module/planted/parameters/bug"
 SETUP = (
     "insmod /planted.ko; mkdir /tmp/mount; mount -t tmpfs none /tmp/mount; touch /tmp/mount/file"
@@ -107,13 +110,13 @@ class Rounds(unittest.TestCase):
 
     def test_a_module_that_leaks_at_each_load(self):
         reload = "insmod /unbalanced.ko leak=1; rmmod unbalanced"
-        found = verdicts("reload", "", {"leak": REPEAT.format(reload)}, module("unbalanced"))[
-            "leak"
-        ]
+        (found,) = verdicts(
+            "reload", "", {"it": REPEAT.format(reload)}, module("unbalanced")
+        ).values()
         self.assertEqual(rank("careless_ioctl", found), 1, found)
         self.assertEqual([row["total"] for row in found["findings"][0]["stacks"]], [3])
 
-        lines = (ROOT / "guest/modules/unbalanced/unbalanced.c").read_text().splitlines()
+        lines = UNBALANCED.read_text().splitlines()
         culprit = next(n for n, line in enumerate(lines, 1) if "never dropped" in line)
         script = DEMO.src / "scripts/refcount_blame.py"
         env = dict([DEMO.compiler.variable.split("=", 1)])
@@ -127,9 +130,8 @@ class Rounds(unittest.TestCase):
             "unlike": "refcount_repeat.sh --wait 0 mkdir /tmp/once",
         }
         found = verdicts("arguments", "", cases)
-        for case, cause in zip(
-            cases, ("whole numbers", "no_such_command", "but the warm-up with 0"), strict=True
-        ):
+        causes = ("whole numbers", "no_such_command", "but the warm-up with 0")
+        for case, cause in zip(cases, causes, strict=True):
             self.assertIn(cause, " ".join(found[case]["problems"]))
 
 
@@ -227,18 +229,19 @@ class Control(unittest.TestCase):
 
     def test_its_cost(self):
         def instructions(append):
-            script, files = "ifconfig lo up; step n /oldbugs load 20", [program(DEMO, "oldbugs")]
-            append = f"{Guest.append} norandmaps {append}"
-            log = boot(DEMO, "LSE", "cost", script, *files, append=append, smp=1, accel=COUNTED)
-            return int(log.step("n").split()[-1])
+            script = "ifconfig lo up; step mixed /oldbugs load 20; step calls /syscalls"
+            files = program(DEMO, "oldbugs"), program(DEMO, "syscalls")
+            options = {"append": f"norandmaps {append}", "smp": 1, "accel": COUNTED}
+            log = boot(DEMO, "LSE", "cost", script, *files, **options)
+            calls = {name: n for (_, name, _), n in measure.counts(log.step("calls")).items()}
+            return calls | {"mixed": int(log.step("mixed").split()[-1])}
 
-        off, one, every = map(
-            instructions, ("", "refcount_ledger=key_alloc", "refcount_ledger=all")
-        )
-        print(f"one type {one / off:.2f}x, all {every / off:.2f}x ...", end=" ")
-        # Were the ledger off in all three, they would be equal.
-        self.assertLess(off, min(one, every))
-        self.assertLessEqual(max(one, every), 4 * off)
+        off = instructions("")
+        for append in ("refcount_ledger=key_alloc", "refcount_ledger=all"):
+            ratios = {load: round(n / off[load], 2) for load, n in instructions(append).items()}
+            print(f"\n{append}: {ratios}", end=" ")
+            # Were the ledger off, they would be equal.
+            self.assertTrue(1 < ratios["mixed"] <= 4, ratios)
 
     def test_the_documented_list_of_unseen_counts_matches_the_source(self):
         page = (DEMO.src / "Documentation/core-api/refcount-ledger.rst").read_text()
@@ -251,9 +254,7 @@ class Control(unittest.TestCase):
 
     def test_make_shell_with_a_users_module(self):
         with host.scratch(SETTINGS.cache, "my module") as work:
-            (work / "unbalanced.c").write_bytes(
-                (ROOT / "guest/modules/unbalanced/unbalanced.c").read_bytes()
-            )
+            shutil.copy(UNBALANCED, work)
             (work / "Makefile").write_text("obj-m += unbalanced.o\n")
             # This process holds the cache, so take the way in that make shell takes after that.
             code = (
@@ -273,6 +274,4 @@ class Control(unittest.TestCase):
                 typed = REPEAT.format("insmod /unbalanced.ko leak=1; rmmod unbalanced")
                 output = shell.communicate(f"{typed}; exit\n", 60)[0]
             self.assertRegex(output, r"#1  kobject kernel: .* rose .*\n.*careless_ioctl")
-            self.assertEqual(
-                sorted(path.name for path in work.iterdir()), ["Makefile", "unbalanced.c"]
-            )
+            self.assertCountEqual(os.listdir(work), ["Makefile", "unbalanced.c"])

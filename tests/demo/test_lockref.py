@@ -5,9 +5,10 @@ import re
 import unittest
 from collections import Counter
 
-from harness.kernel.guest import program
+from harness.kernel.guest import boot, program
+from harness.kernel.log import SPLAT
 
-from ..helpers.common import DEMO, SPLAT, boot, on_both_paths
+from ..helpers.common import DEMO, on_both_paths
 
 SYSCTL = "/proc/sys/kernel/lockref_retries"
 REFUSED = ("0", "-1", "many", "5x", "1000001", "4294967297")
@@ -25,8 +26,7 @@ class Lockref(unittest.TestCase):
             step boot cat {SYSCTL}
             for value in {" ".join(REFUSED)} 1 1000000; do step $value set_to $value; done
         """
-        append = "kunit.enable=0 sysctl.kernel.lockref_retries=15"
-        log = boot(DEMO, "LSE", "sysctl", script, append=append)
+        log = boot(DEMO, "LSE", "sysctl", script, append="sysctl.kernel.lockref_retries=15")
         self.assertEqual(log.step("boot"), "15\n")
         for value in REFUSED:
             self.assertEqual(log.step(value), "1 15\n", value)

@@ -6,11 +6,10 @@ import unittest
 from collections import Counter
 
 from harness.kernel import judge, source
-from harness.kernel.guest import Guest
+from harness.kernel.guest import Guest, boot
 from harness.series.survey import release_of
-from harness.settings import CPUS
 
-from ..helpers.common import DEMO, SETTINGS, boot, on_both_paths, probe
+from ..helpers.common import DEMO, SETTINGS, on_both_paths, probe
 
 # Unlike fire, this does not arm the warnings again.
 PRELUDE = """
@@ -102,10 +101,10 @@ class Fleet(unittest.TestCase):
 
     def test_the_policy_goes_by_what_the_counter_held(self):
         harmless = "".join(fail_from(*case[:2]) for case in HELD if not case[3].endswith("uaf"))
-        append = f"{Guest.append} panic_on_refcount_uaf"
+        append = "panic_on_refcount_uaf"
         for op, start, message, _ in (case for case in HELD if case[3].endswith("uaf")):
             script, harmless = harmless + fail_from(op, start), ""
-            log = Guest(DEMO, CPUS["LSE"], "policy", script, [probe(DEMO)], append, smp=1).run()
+            log = Guest(DEMO, "LSE", "policy", script, [probe(DEMO)], append, smp=1).run()
             report = log.text.partition(f"@@ step {op}-{start:x}\n")[2]
             self.assertRegex(report, f"(?s){message}.*Kernel panic .*panic_on_refcount_uaf")
 
@@ -126,24 +125,18 @@ class Fleet(unittest.TestCase):
             found = [judge.warnings_in(log.step(name)) for name in later]
             self.assertEqual(found, [[judge.UNDERFLOW], [judge.OVERFLOW], []])
 
-    def assert_panics(self, script, append, last):
-        script = f"""{PRELUDE}{script}
+    def test_the_policy_by_sysctl_after_that_kind_has_warned(self):
+        script = f"""{PRELUDE}
+            [ $(cat {SYSCTL}) = 0 ] && again REFCOUNT_EXTRA_PUT && echo 1 > {SYSCTL}
             for name in INC_OVERFLOW DEC_ZERO DEC_AND_TEST_SATURATED; do again REFCOUNT_$name; done
             again WARNING
-            step last again REFCOUNT_{last}
+            step last again REFCOUNT_EXTRA_PUT
         """
-        log = Guest(DEMO, CPUS["LSE"], "policy", script, append=f"{Guest.append} {append}").run()
-        before, _, report = log.text.partition("@@ step last")
-        self.assertIn("lkdtm_WARNING", before)
-        self.assertRegex(
-            report,
-            r"(?s)use-after-free\.\ncounter at .*Call trace.*end trace.*"
-            r"Kernel panic - not syncing: .*panic_on_refcount_uaf",
+        before, _, report = (
+            Guest(DEMO, "LSE", "policy", script).run().text.partition("@@ step last")
         )
-
-    def test_the_policy_by_boot_option(self):
-        self.assert_panics("", "panic_on_refcount_uaf", "INC_ZERO")
-
-    def test_the_policy_by_sysctl_after_that_kind_has_warned(self):
-        script = f"[ $(cat {SYSCTL}) = 0 ] && again REFCOUNT_EXTRA_PUT && echo 1 > {SYSCTL}"
-        self.assert_panics(script, "", "EXTRA_PUT")
+        self.assertIn("lkdtm_WARNING", before)
+        whole = r"use-after-free\.\ncounter at .*Call trace.*end trace"
+        self.assertRegex(
+            report, f"(?s){whole}.*Kernel panic - not syncing: .*panic_on_refcount_uaf"
+        )

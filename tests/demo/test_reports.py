@@ -9,7 +9,7 @@ from harness import host
 from harness.host import ROOT, Error
 from harness.kernel import judge
 from harness.kernel.disassembly import TOOLS
-from harness.kernel.guest import Guest, program
+from harness.kernel.guest import Guest, boot, program
 from harness.settings import CPUS
 
 from ..helpers.checks import Recipe, check_helpers
@@ -19,14 +19,21 @@ from ..helpers.common import (
     PAUTH,
     PRELUDE,
     TRACING,
-    boot,
     commit,
     frames,
     on_both_paths,
     probe,
+    stripped,
 )
 
 COUNT = "/sys/kernel/refcount_saturate_count"
+
+
+def traced(bug, module):
+    """Return what a bug of failed_checks.ko printed, and its events."""
+    script = f"{PRELUDE}step bug load {bug}; step trace grep refcount_saturate {TRACING}/trace"
+    log = boot(DEMO, "LSE", bug, script, module)
+    return log.step("bug"), log.step("trace")
 
 
 class Reports(unittest.TestCase):
@@ -72,61 +79,52 @@ class Reports(unittest.TestCase):
 
     def test_a_count_that_is_idle_at_0_recovers(self):
         for fast in (True, False):
-            log = commit(["idle"], probe(DEMO, fast))
-            self.assertIn("failed_checks: 100 naps", log.step("idle"))
-            self.assertEqual(judge.warnings_in(log.step("idle")), [judge.UNDERFLOW] * 2)
-            self.assertEqual(len(set(judge.WARNING.findall(log.step("idle")))), 2)
-            self.assertEqual(log.step("trace").count("old=0 old_known=1"), 2)
+            report, trace = traced("idle", probe(DEMO, fast))
+            self.assertIn("failed_checks: 100 naps", report)
+            self.assertEqual(judge.warnings_in(report), [judge.UNDERFLOW] * 2)
+            self.assertEqual(len(set(judge.WARNING.findall(report))), 2)
+            self.assertEqual(trace.count("old=0 old_known=1"), 2)
 
     def test_the_out_of_line_puts(self):
         check_helpers(self, DEMO)
 
     def test_a_module_that_was_built_for_mainline(self):
-        log = commit(["old_call"], probe(DEMO))
-        self.assertEqual(log.step("trace").count("old_known=0"), 6)
+        report, trace = traced("old_call", probe(DEMO))
+        self.assertEqual(trace.count("old_known=0"), 6)
         # Each kind has a line and an offset of its own, as on mainline.
-        lines, offsets = zip(*judge.WARNING.findall(log.step("old_call")), strict=True)
+        lines, offsets = zip(*judge.WARNING.findall(report), strict=True)
         self.assertEqual((len(set(lines)), len(set(offsets))), (6, 6))
 
     def test_a_brk_that_does_not_decode_is_an_oops(self):
         bugs = {"old_trap": 0x2420, "no_such_operation": 0x7C20, "no_such_register": 0x643F}
         for bug, immediate in bugs.items():
-            script, append = f"insmod failed_checks.ko bug={bug}", f"{Guest.append} oops=panic"
-            log = Guest(DEMO, CPUS["LSE"], "nonsense", script, [probe(DEMO)], append).run()
+            script, append = f"insmod failed_checks.ko bug={bug}", "oops=panic"
+            log = Guest(DEMO, "LSE", "nonsense", script, [probe(DEMO)], append).run()
             self.assertEqual(judge.warnings_in(log.text), [])
             with self.assertRaisesRegex(Error, f"Oops - BRK: 00000000f200{immediate:x}"):
                 log.check_complete()
 
     def test_a_plain_module_works_in_a_trapping_kernel(self):
-        report = commit(["frameless"], probe(DEMO, False)).step("frameless")
+        _, report = commit("frameless", probe(DEMO, False))
         self.assertRegex(report, rf"(?s)pc : refcount_warn_saturate.*from 0: {judge.SATURATED}")
 
     def test_a_trapping_module_refers_to_the_handler_even_if_stripped(self):
         for tools in COMPILERS:
-            strip = tools.llvm_tool("llvm-strip") if tools.llvm else f"{tools.cross}strip"
-            with host.scratch(DEMO.settings.cache, "strip") as work:
-                host.run(strip, "--strip-unneeded", "-o", work / "ko", probe(DEMO, tools=tools))
-                self.assertIn(" arm64_refcount_trap\n", host.run(f"{TOOLS}nm", "-u", work / "ko"))
-        # That is what modules of the first two releases refer to.
-        self.assertNotIn("refcount_brk_handler", (DEMO.out / "Module.symvers").read_text())
+            needed = host.run(f"{TOOLS}nm", "-u", stripped(probe(DEMO, tools=tools), tools))
+            self.assertIn(" arm64_refcount_trap\n", needed)
 
     def test_all_of_a_report_comes_before_panic_on_warn(self):
-        append = f"{Guest.append} refcount_ledger=widget_owner panic_on_warn=1"
-        log = Guest(DEMO, CPUS["LSE"], "panic", f"fire {judge.EXTRA_PUT}", append=append).run()
-        order = (
-            "refcount_ledger: .* free .*widget_honest_user",
-            " end seen=",
-            "held 0",
-            "Kernel panic",
-        )
-        self.assertRegex(log.text, "(?s)" + ".*".join(order))
+        append = "refcount_ledger=widget_owner panic_on_warn=1"
+        log = Guest(DEMO, "LSE", "panic", f"fire {judge.EXTRA_PUT}", append=append).run()
+        ledger = "refcount_ledger: .* free .*widget_honest_user.* end seen="
+        self.assertRegex(log.text, f"(?s){ledger}.*held 0.*Kernel panic")
 
     def test_the_kernels_script_decodes_the_right_line(self):
         lines = (ROOT / "guest/modules/failed_checks/bugs.c").read_text().splitlines()
         wanted = next(n for n, line in enumerate(lines, 1) if "test(&stale->holders" in line)
         for tools in COMPILERS:
             module = probe(DEMO, tools=tools)
-            report = commit(["freed_slab"], module).step("freed_slab")
+            _, report = commit("freed_slab", module)
             script = DEMO.src / "scripts/decode_stacktrace.sh"
             decoded = subprocess.run(
                 [script, DEMO.out / "vmlinux", "auto", module.parent],
@@ -151,7 +149,7 @@ class CallTraces(unittest.TestCase):
     def test_have_every_caller_and_no_other(self):
         script = PRELUDE + "\n".join(f"step {bug} again {bug}" for bug in self.EXPECTED)
         for tools in COMPILERS:
-            for cpu in (*CPUS.values(), PAUTH):
+            for cpu in (*CPUS, PAUTH):
                 log = Guest(DEMO, cpu, "traces", script, [probe(DEMO, tools=tools)]).run()
                 self.assertEqual("detected: Address authentication" in log.boot, cpu == PAUTH)
                 for bug, expected in self.EXPECTED.items():

@@ -1,39 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0
 """The refcount half, in the demo kernel on both kinds of CPU."""
 
-import contextlib
 import gzip
-import io
 import re
 import unittest
 from dataclasses import replace
 
-from harness import host
 from harness.host import Error
 from harness.kernel import demo, judge
 from harness.kernel.build import modules
-from harness.kernel.disassembly import TRAP, functions
-from harness.kernel.guest import Guest
+from harness.kernel.disassembly import functions
+from harness.kernel.guest import Guest, boot
 from harness.settings import CPUS
 
-from ..helpers.common import (
-    COMPILERS,
-    DEMO,
-    NO_HISTORY,
-    SETTINGS,
-    boot,
-    check_ktap,
-    check_suites,
-    maker,
-    on_both_paths,
-    suites_guest,
-)
+from ..helpers.common import COMPILERS, DEMO, NO_HISTORY, SETTINGS, maker, on_both_paths
+from ..helpers.suites import KUNIT, check_ktap, check_suites, suites_guest
+from ..helpers.trees import Sandboxed
 
 
 class Suites(unittest.TestCase):
     @on_both_paths
     def test_kunit_races_and_lkdtm(self, path):
-        log = suites_guest(DEMO, CPUS[path]).run()
+        log = suites_guest(DEMO, path).run()
         check_suites(self, DEMO, log, path)
         operations = re.search(r"balanced: (\d+) operations on 4 CPUs", log.text)
         self.assertGreaterEqual(int(operations[1]), 10_000_000)
@@ -63,30 +51,27 @@ class Suites(unittest.TestCase):
             text = NO_HISTORY + (DEMO.src / "lib/tests/refcount_kunit.c").read_text()
             files = {"model.c": text.encode(), "Kbuild": b"obj-m := model.o\n"}
             (model,) = modules(twin, "model", files)
-            code = [insn for function in functions(model) for insn in function.code.values()]
-            self.assertEqual(any(map(TRAP.match, code)), fast)
+            self.assertEqual(any(function.traps for function in functions(model)), fast)
             for path in CPUS:
-                append = "kunit.filter_glob=refcount"
+                append = f"{KUNIT} kunit.filter_glob=refcount"
                 log = boot(DEMO, path, "model", "step model insmod model.ko", model, append=append)
                 check_ktap(self, DEMO, log.step("model"))
 
 
-class UsersConfig(unittest.TestCase):
+class UsersConfig(Sandboxed):
     def test_is_kept_and_completed(self):
         mine = ["CONFIG_EXPERT=y", "CONFIG_HZ_300=y", "# CONFIG_BUG is not set", "CONFIG_GONE=y"]
-        said = io.StringIO()
-        with host.scratch(SETTINGS.cache, "config") as work, contextlib.redirect_stderr(said):
-            (work / "my config.gz").write_bytes(gzip.compress("\r\n".join(mine).encode()))
-            kernel = demo.chosen_kernel(replace(SETTINGS, config=work / "my config.gz"))
+        (self.tmp / "config.gz").write_bytes(gzip.compress("\r\n".join(mine).encode()))
+        kernel = demo.chosen_kernel(replace(SETTINGS, config=self.tmp / "config.gz"))
         self.assertEqual(kernel.config["CONFIG_HZ"], "300")
         for name in ("BUG", "LKDTM", "ARM64_FAST_REFCOUNT"):
             self.assertTrue(kernel.has(name))
-            self.assertIn(f" CONFIG_{name}=y\n", said.getvalue())
-        self.assertNotIn("CONFIG_PROC_FS", said.getvalue())
-        self.assertIn("changed 1 more (CONFIG_GONE)", said.getvalue())
+            self.assertIn(f" CONFIG_{name}=y\n", self.said.getvalue())
+        self.assertNotIn("CONFIG_PROC_FS", self.said.getvalue())
+        self.assertIn("changed 1 more (CONFIG_GONE)", self.said.getvalue())
 
 
 class Guests(unittest.TestCase):
     def test_a_hang_is_named(self):
         with self.assertRaisesRegex(Error, "the guest hung in (boot|step nap)"):
-            Guest(DEMO, CPUS["LSE"], "hang", "step nap sleep 99", timeout=4).run()
+            Guest(DEMO, "LSE", "hang", "step nap sleep 99", timeout=4).run()

@@ -13,22 +13,23 @@ from harness import host
 from harness.bench import hwbench
 from harness.kernel import judge, soak, source
 from harness.kernel.build import Kernel
-from harness.kernel.guest import COUNTED, Guest
+from harness.kernel.guest import boot
+from harness.kernel.log import SPLAT
 from harness.settings import CPUS
 
-from .common import DEMO, PRELUDE, SETTINGS, SPLAT, TRACING, boot, on_both_paths, probe, traps
+from .common import DEMO, PRELUDE, SETTINGS, TRACING, on_both_paths, probe
 
 FOLDER = SETTINGS.cache / SETTINGS.base / "build/hwbench"
 
 
 def check_helpers(case, kernel):
     """The functions in lib/refcount.c report the old value, and trace their caller as the site."""
-    script = (
-        f"{PRELUDE}echo 1 > {TRACING}/events/refcount/enable; insmod failed_checks.ko bug=helpers\n"
-    )
-    script += (
-        f"echo 0 > {TRACING}/tracing_on; step trace grep -E 'kind=|failed_checks' {TRACING}/trace"
-    )
+    script = f"""{PRELUDE}
+        echo 1 > {TRACING}/events/refcount/enable
+        insmod failed_checks.ko bug=helpers
+        echo 0 > {TRACING}/tracing_on
+        step trace grep -E 'kind=|failed_checks' {TRACING}/trace
+    """
     trace = boot(kernel, "LSE", "helpers", script, probe(kernel)).step("trace")
     events = re.findall(r"kind=sub_uaf site=(\w+)[.+].* old=(\S+) old_known=1", trace)
     case.assertEqual([old for _, old in events], ["-1", "-2", "-3", "-4", "0"])
@@ -43,21 +44,11 @@ def run_soak(kernel, paths, seconds, append=""):
 
 def check_soak(case, kernel, seconds, append=""):
     # Every stressor has to pass here, so mainline is not worth building.
-    with mock.patch.object(
-        soak.kernels, "unpatched", side_effect=case.failureException(kernel.out)
-    ):
+    with mock.patch.object(soak.kernels, "unpatched", side_effect=AssertionError(kernel.out)):
         problems, table = run_soak(kernel, list(CPUS), seconds, append)
     case.assertEqual(problems, [], table)
     for name in soak.STRESSORS:
         case.assertRegex(table, rf"\| {name} .*pass \(")
-
-
-def saturated_cost(kernel, fast):
-    """Return the instructions of a get and a put of a saturated counter."""
-    module, script = probe(kernel, fast), "step load insmod failed_checks.ko bug=saturated"
-    assert traps(module) == fast, "the other implementation"
-    text = boot(kernel, "LSE", "saturated", script, module, smp=1, accel=COUNTED).step("load")
-    return int(re.search(r"failed_checks: (\d+) ns a pair", text)[1])
 
 
 def check_defconfig(case, settings):
@@ -88,7 +79,7 @@ def refcount_bench(name="usual", header=""):
 class Recipe:
     """Run the commands of the kernel's documentation as they stand there."""
 
-    kernel, append = DEMO, Guest.append
+    kernel, append = DEMO, ""
 
     def follow(self, path, trigger):
         page = (self.kernel.src / "Documentation/core-api/refcount-debugging.rst").read_text()
@@ -127,6 +118,6 @@ class Recipe:
             echo 0 > {TRACING}/tracing_on
             step trace grep -A1 '=> widget_careless_user' {TRACING}/trace
         """
-        log = boot(self.kernel, "LSE", "trigger", script, append=f"{Guest.append} slab_debug=U")
+        log = boot(self.kernel, "LSE", "trigger", script, append="slab_debug=U")
         self.assertRegex(log.step("trace"), r"=> widget_careless_user\S*\n => widget_honest_user")
         self.assertNotRegex(log.text, SPLAT)

@@ -1,24 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """What several tests need."""
 
-import contextlib
 import functools
 import os
 import re
-import subprocess
-import sys
-import tempfile
-import unittest
 from dataclasses import replace
-from pathlib import Path
-from unittest import mock
 
 from harness import compiler, host, settings
-from harness.kernel import judge, kernels, source
+from harness.kernel import kernels, source
 from harness.kernel.build import build, guest_module, prepare
-from harness.kernel.disassembly import TRAP, functions
-from harness.kernel.guest import Guest
-from harness.kernel.log import SPLAT
+from harness.kernel.disassembly import functions
+from harness.kernel.guest import boot
 from harness.settings import CPUS
 
 # The tests choose their own configurations.
@@ -27,7 +19,6 @@ DEMO = kernels.demo(SETTINGS)
 # The demo kernel's compiler, and one that spells the branch on the flags the other way.
 COMPILERS = (DEMO.compiler, compiler.GCC if DEMO.compiler.llvm else compiler.any_clang())
 
-SUITES = ("refcount_kunit", "refcount_race_kunit", "lockref_kunit", "lockref_bound_kunit")
 # For the top of a source that uses tracepoints, and so cannot have NOTRACE.
 NO_HISTORY = "#undef CONFIG_DEBUG_REFCOUNT_EVENTS\n"
 TRACING = "/sys/kernel/tracing"
@@ -57,22 +48,16 @@ def on_base(base):
 
 
 def on_every_base(test):
+    """Run a test method once for each base, with self.settings for it."""
+
     @functools.wraps(test)
     def each(self):
         for base in settings.bases():
             with self.subTest(base):
-                test(self, on_base(base))
+                self.settings = on_base(base)
+                test(self)
 
     return each
-
-
-def boot(kernel, path, name, script, *files, **options):
-    """Return the whole log of a guest that ran the implementation and atomics asked for."""
-    # To the judge, whatever does not announce LSE is LL/SC.
-    cpu, path = (CPUS[path], path) if kernel.arch == "arm64" else ("Nehalem", "LL/SC")
-    log = Guest(kernel, cpu, name, script, files, **options).run().check_complete()
-    judge.check_implementation(log, kernel.atomics(path), kernel.has("ARM64_FAST_REFCOUNT"))
-    return log
 
 
 def show(commit, name):
@@ -98,81 +83,28 @@ def probe(kernel, fast=None, tools=None):
 
 def traps(module):
     """Say whether a build of guest/modules/failed_checks has the fast path."""
-    return any(map(TRAP.match, functions(module, "--disassemble=probe_inc")[0].code.values()))
+    return bool(functions(module, "--disassemble=probe_inc")[0].traps)
 
 
-def commit(bugs, module, path="LSE", append="", kernel=DEMO, after=""):
-    """Return the log of a guest that commits bugs of failed_checks.ko with the warnings armed."""
-    steps = "\n".join(f"step {bug} again {bug}" for bug in bugs)
-    script = f"{PRELUDE}{steps}\nstep trace grep refcount_saturate {TRACING}/trace\n{after}"
-    return boot(kernel, path, "bugs", script, module, append=f"{Guest.append} {append}", timeout=90)
+def commit(bug, module, kernel=DEMO, path="LSE", **options):
+    """Return the status and the output of a guest's insmod that commits a bug of that module."""
+    script = f"step bug insmod failed_checks.ko bug={bug}"
+    return boot(kernel, path, bug, script, module, **options).result("bug")
+
+
+def stripped(module, tools=compiler.GCC):
+    copy = module.parent / "stripped" / module.name
+    copy.parent.mkdir(exist_ok=True)
+    strip = tools.llvm_tool("llvm-strip") if tools.llvm else f"{tools.cross}strip"
+    host.run(strip, "--strip-unneeded", "-o", copy, module)
+    return copy
+
+
+def instructions(code):
+    return [insn for function in code for insn in function.code.values()]
 
 
 def frames(report):
     """Return the functions of a report's call trace."""
     trace = re.search(r"(?s)Call trace:\n(.*?)---\[ end", report)[1]
     return re.findall(r"(?m)^ (\w+)[.+]", trace)
-
-
-def suites_guest(kernel, cpu, script="", append="", *files):
-    """Run all the KUnit suites, then LKDTM, then the script."""
-    modules = [build(kernel).out / "lib/tests" / f"{name}.ko" for name in SUITES]
-    steps = [f"step {name} insmod {name}.ko" for name in SUITES]
-    append += " refcount_trap_kunit.at_init=1"
-    script = "\n".join([*steps, "fire_all", script])
-    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=400)
-
-
-def check_ktap(case, kernel, text, skips=0):
-    """Let the kernel's own parser judge one suite."""
-    command = [sys.executable, "-B", kernel.src / "tools/testing/kunit/kunit.py", "parse"]
-    result = subprocess.run(command, input=text, capture_output=True, text=True)
-    output = result.stdout[-3000:] + result.stderr
-    total = int(re.search(r"Ran (\d+) tests", result.stdout)[1])
-    counts = {k: int(n) for k, n in re.findall(r"(\w+): (\d+)", result.stdout.split("Ran ")[-1])}
-    case.assertGreater(total, 0, output)
-    # kunit.py also fails a suite that skips everything.
-    case.assertEqual(result.returncode, int(skips == total), output)
-    case.assertEqual((counts.get("passed", 0), counts.get("skipped", 0)), (total - skips, skips))
-
-
-def check_suites(case, kernel, log, path):
-    """Check the log of a suites_guest(). Only the skips that a config explains may occur."""
-    log.check_complete()
-    fast, warns = kernel.has("ARM64_FAST_REFCOUNT"), kernel.has("BUG")
-    no_cmpxchg = kernel.has("PREEMPT_RT") or kernel.has("DEBUG_SPINLOCK")
-    skips = {"refcount_kunit": int(not warns), "lockref_bound_kunit": 3 * no_cmpxchg}
-    for name in SUITES:
-        check_ktap(case, kernel, log.step(name), skips.get(name, 0))
-        case.assertNotRegex(log.step(name), SPLAT)
-    if fast or kernel.has("DEBUG_REFCOUNT_LEDGER"):
-        check_ktap(case, kernel, log.boot)
-    case.assertEqual(" refcount_ledger\n" in log.boot, kernel.has("DEBUG_REFCOUNT_LEDGER"))
-    # The early initcall's warning is the only one of the boot.
-    sites = [re.split("[.+]", site)[0] for site in judge.PC.findall(log.boot)]
-    case.assertEqual(sites, ["trap_at_init"] * (fast and warns), log.where)
-    case.assertEqual(len(SPLAT.findall(log.boot)), len(sites), log.where)
-    verdicts = judge.judge(log, kernel.atomics(path), fast, warns)
-    case.assertEqual([(v.trigger, v.problem) for v in verdicts if v.problem], [], log.where)
-    case.assertNotIn("BUG: ", log.text, log.where)
-
-
-class Sandboxed(unittest.TestCase):
-    """A test with a temporary folder, and settings of its own with a cache in that."""
-
-    def setUp(self):
-        stack = contextlib.ExitStack()
-        self.addCleanup(stack.close)
-        self.tmp = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="with space ")))
-        self.settings = settings.Settings(cache=self.tmp / "cache")
-        self.settings.cache.mkdir()
-        stack.enter_context(mock.patch.object(host, "lock_cache"))
-        stack.enter_context(contextlib.redirect_stderr(stack.enter_context(open(os.devnull, "w"))))
-
-    def change(self, **fields):
-        self.settings = replace(self.settings, **fields)
-
-    def forget(self):
-        """Act as a new run of the harness."""
-        for function in (source.mainline, source.patched, source.tree):
-            function.cache_clear()

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from harness import compiler
 from harness.compiler import GCC, X86_GCC, Compiler
-from harness.kernel import kernels
+from harness.kernel import kernels, source
 from harness.kernel.build import Kernel, compile_kernel
 from harness.kernel.kernels import SMALL, TESTED
 
@@ -23,38 +23,51 @@ LSE = "arch/arm64/include/asm/atomic_lse.h"
 LL_SC = "arch/arm64/include/asm/atomic_ll_sc.h"
 COMMON = "include/linux/refcount.h"
 PAGE = "Documentation/arch/arm64/refcount.rst"
+# With these, every file that the series touches compiles.
+HOOKED = (*TESTED, "workload", "faults", "matrix/kvm-efi", "matrix/hooked")
 CLANG_19, CLANG_22 = Compiler("-19"), Compiler("-22")
-
-
-def matrix(*names):
-    return tuple(f"matrix/{name}" for name in names)
 
 
 MAINLINE, SERIES = (
     kernels.bench(SETTINGS, SETTINGS.compiler, side) for side in ("mainline", "series")
 )
 OFF = replace(kernels.twin(DEMO, fast=False), name=f"{DEMO.name}-off")
-LSE_ONLY = Kernel(
-    SETTINGS,
-    "lse-only",
-    (*TESTED, "lse-only", "atomic64", *matrix("kcsan", "64k", "kvm-efi")),
-    CLANG_22,
-)
-HARDENED = Kernel(SETTINGS, "hardened", (*TESTED, *matrix("clang-hardened")), CLANG_19)
-X86 = Kernel(
-    SETTINGS, "x86", ("guest", "lean", "suites", "debug", "workload", *matrix("x86")), X86_GCC
-)
+
+
+def matrix(settings, name, tools, fragments, own):
+    """The kernel's own fragments are in configs/matrix/."""
+    return Kernel(settings, name, (*fragments, *(f"matrix/{each}" for each in own)), tools)
+
+
+NO_LL_SC = ("lse-only", "atomic64")
+LSE_ONLY = matrix(SETTINGS, "lse-only", CLANG_22, (*TESTED, *NO_LL_SC), ("kcsan", "64k", "kvm-efi"))
+HARDENED = matrix(SETTINGS, "hardened", CLANG_19, TESTED, ["clang-hardened"])
+X86 = matrix(SETTINGS, "x86", X86_GCC, ("guest", "lean", "suites", "debug", "workload"), ["x86"])
 LONG_TERM = {base: kernels.demo(on_base(base)) for base in ("6.18", "6.12")}
-NO_BUG = Kernel(
-    on_base("6.12"), "lse-only", (*SMALL, "suites", "lse-only", "atomic64", *matrix("no-bug")), GCC
-)
+NO_BUG = matrix(on_base("6.12"), "lse-only", GCC, (*SMALL, "suites", *NO_LL_SC), ["no-bug"])
 
 
 @functools.cache
 def checked():
     """This installs its compiler, so it is a function."""
-    fragments = (*TESTED, "debug", "workload", *matrix("kasan", "lockdep", "rt", "os", "seccomp"))
-    return Kernel(SETTINGS, "checked", fragments, compiler.gcc("15", SETTINGS.cache))
+    tools, own = compiler.gcc("15", SETTINGS.cache), ("kasan", "lockdep", "rt", "os", "seccomp")
+    return matrix(SETTINGS, "checked", tools, (*TESTED, "debug", "workload"), own)
+
+
+@functools.cache
+def whole_config(kernel):
+    kernel.configure()
+    (kernel.out / "configured").unlink()
+    return (kernel.out / ".config").read_text()
+
+
+def at_commit(kernel, commit):
+    """Return Kbuild for another commit, with as much of a kernel's configuration as that has."""
+    config = whole_config(kernel)
+    (kernel.out / ".config").write_text(config)
+    make = functools.partial(kernel.make, src=source.checkout(SETTINGS, "each-patch", commit))
+    make("olddefconfig")
+    return make
 
 
 def step_aside():

@@ -10,13 +10,12 @@ from dataclasses import replace
 
 from harness import host
 from harness.host import ROOT
-from harness.kernel import demo
+from harness.kernel import demo, judge
 from harness.kernel.build import build
-from harness.kernel.guest import Guest, program
+from harness.kernel.guest import Guest, boot, program
 from harness.kernel.source import git, touched
-from harness.settings import CPUS
 
-from .common import DEMO, boot
+from .common import DEMO
 
 LEDGER = "/sys/kernel/debug/refcount/ledger"
 PATCH = ROOT / "tests/data/old-bugs.patch"
@@ -79,25 +78,28 @@ def rank(guilty, verdict):
     return next((n for n, s in enumerate(suspects(verdict), 1) if re.search(guilty, s)), 0)
 
 
-def blamed(script, append="", *files, kernel=DEMO, **options):
-    append, files = f"{Guest.append} {append}", (*demo.scripts(kernel), *files)
-    log = boot(kernel, "LSE", "ledger", script, *files, append=append, **options)
+def heads(kernel, log):
+    """Return the first 30 lines of each finding, as one."""
+    findings = re.split(r"(?m)^#\d+ ", demo.blame(kernel, log))[1:]
+    return [re.sub(r"\s+", " ", " ".join(text.splitlines()[:30])) for text in findings]
+
+
+def blamed(script, append="", *files, kernel=DEMO):
+    log = boot(kernel, "LSE", "ledger", script, *files, append=append)
     return log, demo.blame(kernel, log.where)
 
 
-def verdicts(name, setup, cases, *files, kernel=DEMO, append="", **options):
+def verdicts(name, setup, cases, *files, **options):
     """Run some commands in one boot, and judge the output of each by itself."""
     # The kernel and the terminal each write to the console in their own time.
     mark = "stty onlcr; usleep 200000; log '<2>@@ case {}'; usleep 200000"
-    script = "\n".join(
-        [setup, *(f"{mark.format(case)}; {cases[case]}" for case in cases), "sleep 1"]
-    )
-    append, files = f"{Guest.append} {append}", (*demo.scripts(kernel), *files)
-    log, found = boot(kernel, "LSE", name, script, *files, append=append, **options), {}
+    steps = (f"{mark.format(case)}; {command}" for case, command in cases.items())
+    script = "\n".join([setup, *steps, "sleep 1"])
+    log, found = boot(DEMO, "LSE", name, script, demo.repeater(DEMO), *files, **options), {}
     for case, text in re.findall(r"(?s)@@ case (\S+)\n(.*?)(?=@@ case |@@ end)", log.text):
-        path = kernel.out / f"logs/{name}-{case}.txt"
+        path = DEMO.out / f"logs/{name}-{case}.txt"
         path.write_text(text)
-        found[case] = verdict(kernel, path) | {"log": path}
+        found[case] = verdict(DEMO, path) | {"log": path}
     assert list(found) == list(cases), log.where
     return found
 
@@ -105,22 +107,19 @@ def verdicts(name, setup, cases, *files, kernel=DEMO, append="", **options):
 def check_solves(case, kernel, path, bugs):
     """Repeat each bug. An early free can end in a warning or a crash before that is done."""
     buggy = with_old_bugs(kernel)
-    files = [program(buggy, "oldbugs"), *demo.scripts(kernel)]
-    cpu = CPUS[path] if kernel.arch == "arm64" else "Nehalem"
+    files = [program(buggy, "oldbugs"), demo.repeater(kernel)]
     for bug in bugs:
         script = f"""
             ifconfig lo up; mkdir /dev/pts; mount -t devpts pts /dev/pts
             refcount_repeat.sh --wait 0.3 --patience 0 /oldbugs {bug}
         """
-        append = f"{Guest.append} old_bug={bug} panic_on_warn=1 oops=panic"
+        append = f"old_bug={bug} panic_on_warn=1 oops=panic"
         append += " refcount_ledger=alloc_pid" * (bug in FOR_KASAN)
-        guest = Guest(buggy, cpu, f"bug-{bug}", script, files, append, timeout=200)
-        log = guest.run()
-        case.assertEqual("arm64 fast path" in log.boot, kernel.has("ARM64_FAST_REFCOUNT"))
+        log = Guest(buggy, path, f"bug-{bug}", script, files, append, timeout=200).run()
+        judge.check_implementation(log, path, kernel.fast)
         found = verdict(kernel, log.where)
         if bug == "inotify":
             # Three gets of one function run once in every life, so any of them can come first.
-            head = demo.blame(kernel, log.where).partition("\n#2")[0].splitlines()[:30]
-            case.assertRegex(" ".join(" ".join(head).split()), BUGS[bug], log.where)
+            case.assertRegex(heads(kernel, log.where)[0], BUGS[bug], log.where)
         else:
             case.assertEqual(rank(BUGS[bug], found), 1, f"{bug}: {log.where}\n{suspects(found)}")

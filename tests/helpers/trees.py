@@ -1,18 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A user's tree, with those files of a kernel that the series needs."""
+"""Tests that work on folders of their own."""
 
+import contextlib
+import io
 import os
 import subprocess
 import tempfile
 import unittest
+from dataclasses import replace
 from pathlib import Path
 
 from harness import host
 from harness.host import ROOT
 from harness.kernel import source
 from harness.kernel.source import git
+from harness.settings import Settings
 
 from .common import SETTINGS
+
+# The headers keep their folders from going with the series' files.
+BESIDE = ("Makefile", "Kbuild", "include/trace/events/irq.h", "include/asm-generic/bug.h")
 
 
 def contents(folder):
@@ -21,31 +28,42 @@ def contents(folder):
     return {p: (folder / p).read_bytes() for p in paths if p.parts[0] not in (".git", ".pc")}
 
 
-class UsersTree(unittest.TestCase):
+class InFolder(unittest.TestCase):
+    def setUp(self):
+        self.tmp = Path(self.enter(tempfile.TemporaryDirectory(prefix="with space "))).resolve()
+
+    def enter(self, context):
+        self.addCleanup(context.__exit__, None, None, None)
+        return context.__enter__()
+
+
+class Sandboxed(InFolder):
+    """It has settings of its own, with a cache in its folder, and keeps what the harness says."""
+
+    def setUp(self):
+        super().setUp()
+        self.settings = Settings(cache=self.tmp / "cache")
+        self.said = self.enter(contextlib.redirect_stderr(io.StringIO()))
+
+    def change(self, **fields):
+        self.settings = replace(self.settings, **fields)
+
+
+class UsersTree(InFolder):
+    """Its trees have those files of a real kernel that the series needs."""
+
     settings = SETTINGS
 
     @property
     def patches(self):
         return source.patches(self.settings.patch_dir)
 
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory(prefix="with space ")
-        self.addCleanup(folder.cleanup)
-        self.tmp = Path(folder.name).resolve()
-
     def unpack(self, commit=None, checkout=False, also=()):
         tree, commit = (
             Path(tempfile.mkdtemp(dir=self.tmp)),
             commit or source.mainline(self.settings),
         )
-        names = [
-            "Makefile",
-            "Kbuild",
-            "include/trace/events/irq.h",
-            "include/asm-generic/bug.h",
-            *source.touched(self.patches),
-            *also,
-        ]
+        names = [*BESIDE, *source.touched(self.patches), *also]
         present = source.stored(self.settings, "ls-tree", "--name-only", commit, *names).split()
         source.stored(self.settings, "archive", "-o", self.tmp / "tar", commit, *present)
         host.run("tar", "-xf", self.tmp / "tar", "-C", tree)
@@ -77,6 +95,12 @@ class UsersTree(unittest.TestCase):
         result = self.make(target, f"KERNEL={tree}", *args)
         self.assertEqual(result.returncode, 0, result.stderr)
         return result.stderr
+
+    def assert_unapplies(self, tree, first, *args):
+        """Afterwards the tree has the contents that it had at first."""
+        said = self.assert_applies(tree, *args, target="unapply")
+        self.assertTrue(contents(tree) == first)
+        return said
 
     def assert_refused(self, tree, cause, *args, target="apply"):
         def everything():

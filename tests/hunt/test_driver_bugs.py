@@ -7,11 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from harness.host import ROOT
-from harness.kernel import demo, hunt, kernels
-from harness.kernel.guest import Guest
+from harness.kernel import hunt, kernels
 
 from ..helpers.common import SETTINGS
-from ..helpers.ledger import rank, verdict, with_old_bugs
+from ..helpers.ledger import heads, rank, verdict, with_old_bugs
 
 # The guilty function. If its put is missing on every path it is on no stack, and the function
 # that took the reference has to do.
@@ -41,17 +40,11 @@ class DriverBugs(unittest.TestCase):
 
         def ranks(target):
             guest = hunt.guest_for(kernel, target, modules, f"bug-{target.name}", "")
-            append = f"{Guest.append} loglevel=4 oops=panic old_bug={target.name}"
-            log, guilty = (
-                replace(guest, append=append, timeout=200).run().where,
-                GUILTY[target.name],
-            )
-            heads = [
-                re.sub(r"\s+", " ", " ".join(text.splitlines()[:30]))
-                for text in re.split(r"(?m)^#\d+ ", demo.blame(kernel, log))[1:]
-            ]
-            named = (n for n, head in enumerate(heads, 1) if re.search(guilty.strip("^"), head))
-            return next(named, 0), rank(guilty, verdict(kernel, log)), len(heads)
+            append = f"loglevel=4 oops=panic old_bug={target.name}"
+            log = replace(guest, append=append, timeout=200).run().where
+            guilty, found = GUILTY[target.name], heads(kernel, log)
+            named = (n for n, head in enumerate(found, 1) if re.search(guilty.strip("^"), head))
+            return next(named, 0), rank(guilty, verdict(kernel, log)), len(found)
 
         targets = hunt.read_targets(ROOT / "tests/data/driver-bugs.targets")
         with ThreadPoolExecutor(SETTINGS.jobs) as pool:

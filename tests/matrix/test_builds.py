@@ -3,16 +3,18 @@
 
 import re
 import unittest
+from dataclasses import replace
 from pathlib import Path
 
 from harness import host
-from harness.kernel import kernels, source
+from harness.kernel import source
 from harness.kernel.build import Kernel
 from harness.postings import POSTINGS, posting_of
 
-from ..helpers.common import SETTINGS
-from ..helpers.kernels import PAGE
+from ..helpers.common import DEMO, SETTINGS
+from ..helpers.kernels import HOOKED, PAGE, at_commit
 
+KERNEL = Kernel(SETTINGS, "each-patch", (*HOOKED, "debug"))
 # Users of the headers, to go with the files that a patch touches itself.
 ALWAYS = ["lib/refcount.o", "lib/lockref.o", "lib/klist.o", "kernel/pid.o"]
 
@@ -21,9 +23,9 @@ def objects(names):
     return {str(Path(name).with_suffix(".o")) for name in names if name.endswith((".c", ".S"))}
 
 
-def check_resolved(case, kernel, targets):
+def check_resolved(case, targets):
     """In place of a link: what the series refers to, it has defined by now. Return that."""
-    listing = host.run("aarch64-linux-gnu-nm", *targets, cwd=kernel.out)
+    listing = host.run("aarch64-linux-gnu-nm", *targets, cwd=KERNEL.out)
     names = re.findall(r"(?m) (\w) (\w*(?:refcount|REFCOUNT|lockref|ledger|_lse_)\w*)$", listing)
     defined = {name for kind, name in names if kind != "U"}
     case.assertEqual({name for _, name in names} - defined, set())
@@ -33,25 +35,17 @@ def check_resolved(case, kernel, targets):
 class EachPatch(unittest.TestCase):
     def warnings(self, commit, targets):
         """Compile with W=1, and with all options that exist at that commit."""
-        tree, out = source.checkout(SETTINGS, "each-patch", commit), self.kernel.out
-        (out / ".config").write_text(self.wanted)
-        self.kernel.make("olddefconfig", src=tree)
+        make = at_commit(KERNEL, commit)
         for name in targets:
-            (out / name).unlink(missing_ok=True)
+            (KERNEL.out / name).unlink(missing_ok=True)
         # The handler comes a few patches before the option that selects it.
-        output = self.kernel.make("W=1", "KCFLAGS=-DCONFIG_REFCOUNT_TRAP=1", *targets, src=tree)
+        output = make("W=1", "KCFLAGS=-DCONFIG_REFCOUNT_TRAP=1", *targets)
         return {re.sub(r":\d+", "", line) for line in re.findall(r"(?im)^.*\bwarning:.*", output)}
 
     def test_builds_alone_without_a_new_warning(self):
         def git(*args):
             return source.stored(SETTINGS, *args).splitlines()
 
-        self.kernel = Kernel(
-            SETTINGS, "each-patch", (*kernels.TESTED, "matrix/kvm-efi", "debug", "faults")
-        )
-        self.kernel.configure()
-        self.wanted = (self.kernel.out / ".config").read_text()
-        (self.kernel.out / "configured").unlink()
         mainline = source.mainline(SETTINGS)
         series = f"{mainline}..{source.patched(SETTINGS)}"
         built = {*ALWAYS, *objects(git("diff", "--name-only", "--diff-filter=M", series))}
@@ -63,7 +57,7 @@ class EachPatch(unittest.TestCase):
             with self.subTest(git("log", "-1", "--format=%s", commit)[0]):
                 built |= objects(changed)
                 self.assertEqual(self.warnings(commit, {*ALWAYS, *objects(changed)}) - known, set())
-                check_resolved(self, self.kernel, built)
+                check_resolved(self, built)
 
 
 class EachPosting(unittest.TestCase):
@@ -81,29 +75,20 @@ class EachPosting(unittest.TestCase):
 
     def test_builds_with_only_what_it_needs(self):
         self.assertEqual(set(self.PROOF), set(POSTINGS))
-        kernel = Kernel(
-            SETTINGS, "each-posting", ("postings", "suites", "fast", "lse-only", "ledger")
-        )
-        kernel.configure()
-        wanted = (kernel.out / ".config").read_text()
-        (kernel.out / "configured").unlink()
+        kernel = replace(KERNEL, fragments=(*KERNEL.fragments, "lse-only"))
         everything = source.patches(SETTINGS.patch_dir)
         for name, symbol in self.PROOF.items():
             with self.subTest(name):
                 part = [p for p in everything if posting_of(p) in (name, *POSTINGS[name])]
-                tree = source.checkout(SETTINGS, "each-patch", source.apply(SETTINGS, part))
-                (kernel.out / ".config").write_text(wanted)
-                kernel.make("olddefconfig", src=tree)
                 targets = {*ALWAYS, *objects(source.touched(part))}
-                targets = {o for o in targets if not re.search("kunit|_test|libstub", o)}
-                kernel.make("KCFLAGS=-Werror", *targets, src=tree)
-                self.assertIn(symbol, check_resolved(self, kernel, targets))
+                at_commit(kernel, source.apply(SETTINGS, part))("KCFLAGS=-Werror", *targets)
+                self.assertIn(symbol, check_resolved(self, targets))
 
 
 class Documentation(unittest.TestCase):
     def test_sphinx_and_kernel_doc_have_no_warning(self):
         host.need("sphinx-build")
-        tree, touched = source.tree(SETTINGS), source.touched(source.patches(SETTINGS.patch_dir))
+        tree, touched = DEMO.src, source.touched(source.patches(SETTINGS.patch_dir))
         code = [name for name in touched if name.endswith((".c", ".h"))]
         tool = next(tree.glob("[st]*/**/kernel-doc"))
         self.assertIn("refcount_saturate", host.run(tool, *code, cwd=tree))

@@ -8,25 +8,15 @@ from harness import host
 from harness.kernel import judge, kernels
 from harness.kernel.build import build, guest_module, prepare
 from harness.kernel.disassembly import TOOLS
-from harness.kernel.guest import Guest, program
+from harness.kernel.guest import Guest, boot, program
+from harness.kernel.log import SPLAT
 from harness.settings import CPUS
 
 from ..helpers.checks import Recipe, check_defconfig, check_helpers, check_soak, refcount_bench
-from ..helpers.common import (
-    DEMO,
-    PAUTH,
-    SPLAT,
-    SUITES,
-    boot,
-    check_ktap,
-    check_suites,
-    frames,
-    on_both_paths,
-    probe,
-    suites_guest,
-)
+from ..helpers.common import DEMO, PAUTH, commit, frames, on_both_paths, probe
 from ..helpers.kernels import HARDENED, LONG_TERM, OFF, X86, checked
 from ..helpers.ledger import LEDGER, blamed
+from ..helpers.suites import KUNIT, SUITES, check_ktap, check_lkdtm, check_suites, suites_guest
 
 
 def suites(case, kernel, append="", cpus=CPUS):
@@ -46,11 +36,9 @@ class Checked(unittest.TestCase):
 
     @on_both_paths
     def test_kasan_sees_a_get_on_a_freed_object(self, path):
-        log = boot(
-            checked(), path, "freed", "step get insmod failed_checks.ko bug=freed", probe(checked())
-        )
-        self.assertRegex(log.step("get"), r"BUG: KASAN: slab-use-after-free in probe_inc")
-        self.assertEqual(judge.warnings_in(log.text), [])
+        _, report = commit("freed", probe(checked()), checked(), path)
+        self.assertIn("BUG: KASAN: slab-use-after-free in probe_inc", report)
+        self.assertEqual(judge.warnings_in(report), [])
 
     def test_kasan_has_the_ledger_print_a_freed_object(self):
         script = "insmod planted.ko; echo after_free > /sys/module/planted/parameters/bug"
@@ -89,11 +77,11 @@ class Checked(unittest.TestCase):
 
 class OnX86(Recipe, unittest.TestCase):
     # This machine has no entropy, so its hashed addresses are all alike.
-    kernel, append = X86, f"{Guest.append} no_hash_pointers"
+    kernel, append = X86, "no_hash_pointers"
 
     def test_suites_with_page_table_isolation(self):
         script = "step msr /user_abi; step symbol grep -w entry_SYSCALL_64 /proc/kallsyms"
-        log = suites_guest(X86, "Nehalem", script, "pti=on", program(X86, "user_abi")).run()
+        log = suites_guest(X86, "LL/SC", script, "pti=on", program(X86, "user_abi")).run()
         check_suites(self, X86, log, "LL/SC")
         check_helpers(self, X86)
         self.assertIn("page tables isolation: enabled", log.boot)
@@ -111,19 +99,15 @@ class LongTerm(unittest.TestCase):
         self.assertRegex(log.step("bug"), r"Call trace:\n probe_inc\+.*\n frameless\+")
         self.assertRegex(findings, r"^#1 .*\n.* put  widget_careless_user")
         self.assertRegex(findings, "freed by .*widget_honest_user")
+        check_defconfig(self, kernel.settings)
 
         # These kernels can be built without LSE, and such a module loads into any.
         twin = kernels.twin(kernel, True)
-        fragments = (*twin.fragments, "matrix/no-lse")
-        module = guest_module(
-            prepare(replace(twin, name="no-lse", fragments=fragments)), "failed_checks"
-        )
+        twin = replace(twin, name="no-lse", fragments=(*twin.fragments, "matrix/no-lse"))
+        module = guest_module(prepare(twin), "failed_checks")
         code = host.run(f"{TOOLS}objdump", "-d", module)
         self.assertEqual(("ldxr" in code, "ldadd" in code), (True, False))
-        log = boot(
-            kernel, "LSE", "no-lse", "step bug insmod failed_checks.ko bug=frameless", module
-        )
-        self.assertIn(f"after inc from 0: {judge.SATURATED}", log.step("bug"))
+        self.assertIn(f"inc from 0: {judge.SATURATED}", commit("frameless", module, kernel)[1])
 
     def test_linux_6_18(self):
         self.check("6.18")
@@ -131,19 +115,13 @@ class LongTerm(unittest.TestCase):
     def test_linux_6_12(self):
         self.check("6.12")
 
-    def test_defconfig_on_6_18(self):
-        check_defconfig(self, LONG_TERM["6.18"].settings)
-
-    def test_defconfig_on_6_12(self):
-        check_defconfig(self, LONG_TERM["6.12"].settings)
-
 
 class Matrix(unittest.TestCase):
     @on_both_paths
     def test_option_off(self, path):
-        check_suites(self, OFF, suites_guest(OFF, CPUS[path]).run(), path)
-        log = boot(OFF, path, "off", "step load insmod failed_checks.ko bug=frameless", probe(DEMO))
-        self.assertRegex(log.step("load"), rf"(?s)pc : probe_inc\+.*from 0: {judge.SATURATED}")
+        check_suites(self, OFF, suites_guest(OFF, path).run(), path)
+        _, report = commit("frameless", probe(DEMO), OFF, path)
+        self.assertRegex(report, rf"(?s)pc : probe_inc\+.*from 0: {judge.SATURATED}")
 
     def test_pseudo_nmi(self):
         for log in suites(self, DEMO, append="irqchip.gicv3_pseudo_nmi=1"):
@@ -152,10 +130,9 @@ class Matrix(unittest.TestCase):
     @on_both_paths
     def test_a_trap_in_a_pseudo_nmi(self, path):
         module = guest_module(build(DEMO), "nmi")
-        append = f"{Guest.append} irqchip.gicv3_pseudo_nmi=1 refcount_ledger=all"
-        report = boot(DEMO, path, "nmi", "step nmi insmod nmi.ko", module, append=append).step(
-            "nmi"
-        )
+        append = "irqchip.gicv3_pseudo_nmi=1 refcount_ledger=all"
+        log = boot(DEMO, path, "nmi", "step nmi insmod nmi.ko", module, append=append)
+        report = log.step("nmi")
         self.assertIn(f"nmi: trapped 1, count {judge.SATURATED}", report)
         self.assertEqual(judge.warnings_in(report), [judge.FROM_ZERO])
         self.assertEqual(len(SPLAT.findall(report)), 1)
@@ -163,9 +140,9 @@ class Matrix(unittest.TestCase):
         self.assertRegex(report, r"refcount_ledger: .* get failed .* at get_in_nmi")
 
     def test_panic_on_warn(self):
-        for cpu in CPUS.values():
+        for cpu in CPUS:
             # The suites' warnings are suppressed, so it is LKDTM's first that panics.
-            log = replace(suites_guest(DEMO, cpu), append="panic_on_warn=1").run()
+            log = replace(suites_guest(DEMO, cpu), append=f"{KUNIT} panic_on_warn=1").run()
             check_ktap(self, DEMO, log.boot, skips=1)
             for name in SUITES:
                 check_ktap(self, DEMO, log.step(name))
@@ -187,5 +164,5 @@ class Matrix(unittest.TestCase):
         self.assertIn("detected: Address authentication", log.boot)
         self.assertEqual(log.step("keys"), "off: listed 0 signs 0; on: listed 1 signs 1\n")
         self.assertRegex(log.step("report"), r"Call trace:\n probe_inc\+.*\n frameless\+0x")
-        self.assertEqual([v.problem for v in judge.judge(log, "LSE") if v.problem], [])
+        check_lkdtm(self, log, "LSE")
         self.assertNotRegex(log.text, r"\nlr : 0x")

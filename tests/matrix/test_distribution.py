@@ -4,7 +4,6 @@
 import os
 import re
 import shutil
-import sys
 import textwrap
 import unittest
 from pathlib import Path
@@ -15,7 +14,7 @@ from harness.host import ROOT
 from harness.kernel import download, kernels, source
 from harness.kernel.apt import Apt
 from harness.kernel.build import Kernel
-from harness.kernel.disassembly import TRAP, functions
+from harness.kernel.disassembly import functions
 
 from ..helpers.common import SETTINGS, on_base
 from ..helpers.kernels import CLANG_19
@@ -68,12 +67,13 @@ class Debian(unittest.TestCase):
         span = (source.mainline(settings), source.patched(settings))
         changed = source.stored(settings, "diff", "--name-only", "--diff-filter=M", *span).split()
         objects = [*EXPORTERS, *(name[:-1] + "o" for name in changed if name.endswith(".c"))]
-        objects = [name for name in objects if "lkdtm" not in name]
+        objects = [name for name in objects if not re.search("lkdtm|fault-inject", name)]
         new = ["lib/refcount_report.o"]
 
         def versions(name, *extra):
             fragments = ("modversions", *extra)
-            kernel = Kernel(settings, name, fragments, patched=bool(extra), preset="defconfig")
+            tree = "patched" if extra else "mainline"
+            kernel = Kernel(settings, name, fragments, tree=tree, preset="defconfig")
             kernel.configure()
             kernel.make(*objects, *new * bool(extra))
             paths = (kernel.out / name for name in objects + new * bool(extra))
@@ -81,7 +81,6 @@ class Debian(unittest.TestCase):
             return dict(re.findall(r"(?m)^#SYMVER (\S+) (\S+)", records))
 
         mainline, series = versions("crc-mainline"), versions("crc-series", "fast")
-        print(f"      compared {len(mainline)} CRCs", file=sys.stderr)
         self.assertLess({"refcount_warn_saturate", "lockref_get", "sk_free"}, set(mainline))
         self.assertIn("refcount_saturate_from", series)
         self.assertEqual({name: series.get(name) for name in mainline}, mainline)
@@ -111,6 +110,6 @@ class Rust(unittest.TestCase):
             self.assertNotRegex(kernel.make("rust/"), r"(?im)^(\S+: )?warning")
         self.assertTrue((kernel.out / "rust/kernel.o").exists())
         helpers = functions(kernel.out / "rust/helpers/helpers.o")
-        trapping = {f.name for f in helpers if any(map(TRAP.match, f.code.values()))}
+        trapping = {f.name for f in helpers if f.traps}
         for operation in ("inc", "dec", "dec_and_test"):
             self.assertIn(f"rust_helper_refcount_{operation}", trapping)

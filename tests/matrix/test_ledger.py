@@ -21,14 +21,14 @@ class Ledger(unittest.TestCase):
 
     @on_both_paths
     def test_three_bugs_are_solved_with_the_option_off(self, path):
-        self.assertFalse(build(OFF).has("ARM64_FAST_REFCOUNT"))
+        self.assertFalse(build(OFF).fast)
         check_solves(self, OFF, path, THREE)
 
     def test_three_bugs_are_solved_on_x86(self):
         check_solves(self, X86, "LL/SC", THREE)
 
     def test_rounds_of_the_soak_have_no_finding(self):
-        files = soak.load(DEMO, soak.STRESSORS, 1)[1]
+        files = soak.files(DEMO)
         repeat = (
             "refcount_repeat.sh sh -c 'step() {{ shift; \"$@\" || exit; }}; . /soak; soak 1 {}'"
         )

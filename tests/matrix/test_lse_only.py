@@ -2,7 +2,6 @@
 """CONFIG_ARM64_LSE_ONLY: what is left of LL/SC, and how a CPU without LSE is refused."""
 
 import re
-import shutil
 import time
 import unittest
 from dataclasses import replace
@@ -12,13 +11,14 @@ from harness import host
 from harness.kernel import judge
 from harness.kernel.build import build, guest_module, module_sources, modules, prepare
 from harness.kernel.debugger import PC, debug
-from harness.kernel.disassembly import TOOLS, TRAP, functions, symbols
+from harness.kernel.disassembly import functions, symbols
 from harness.kernel.guest import Guest, program
 from harness.settings import CPUS
 
-from ..helpers.common import DEMO, SETTINGS, boot, check_suites, probe, suites_guest, traps
+from ..helpers.common import DEMO, commit, instructions, probe, stripped, traps
 from ..helpers.kernels import LSE_ONLY as KERNEL
 from ..helpers.kernels import NO_BUG
+from ..helpers.suites import check_suites, suites_guest
 
 FIRMWARE = Path("/usr/share/qemu-efi-aarch64/QEMU_EFI.fd")
 LSE = re.compile(r"(cas|swp|(ld|st)(add|clr|eor|set|[su]max|[su]min))\w* ")
@@ -29,20 +29,18 @@ def loads_with_and_without_the_trap(case, kernel):
     """Whichever way a kernel is built, a module can bring the other refcount_t operations."""
     for fast in (False, True):
         module = probe(kernel, fast)
-        code = [insn for f in functions(module) for insn in f.code.values()]
+        code = instructions(functions(module))
         case.assertTrue(any(map(LSE.match, code)))
         case.assertEqual([insn for insn in code if re.match("lda?x[rp]", insn)], [])
-        log = boot(
-            kernel, "LSE", "either", "step bug insmod failed_checks.ko bug=frameless", module
-        )
-        case.assertIn(f"after inc from 0: {judge.SATURATED}", log.step("bug"))
-        case.assertEqual("pc : probe_inc+" in log.step("bug"), fast and kernel.has("BUG"))
+        _, report = commit("frameless", module, kernel)
+        case.assertIn(f"after inc from 0: {judge.SATURATED}", report)
+        case.assertEqual("pc : probe_inc+" in report, fast and kernel.has("BUG"))
         case.assertEqual(traps(module), fast)
 
 
 class LseOnly(unittest.TestCase):
     def suites(self, kernel):
-        log = suites_guest(kernel, CPUS["LSE"]).run()
+        log = suites_guest(kernel, "LSE").run()
         check_suites(self, kernel, log, "LSE")
         self.assertIn("atomic64_test: passed", log.boot)
         self.assertIn(f"Linux version {kernel.settings.base}.", log.boot)
@@ -54,8 +52,7 @@ class LseOnly(unittest.TestCase):
         allowed = "futex|swp_handler|kpti|__idmap|scondary_cpu_wait|swap_desc|^__tsan_atomic"
         self.assertEqual({name for name in storing if not re.search(allowed, name)}, set())
         # No padding either.
-        text = "\n".join(insn for f in code for insn in f.code.values())
-        self.assertNotRegex(text, r"(?m)^swp.*\nnop\nnop\nnop")
+        self.assertNotRegex("\n".join(instructions(code)), r"(?m)^swp.*\nnop\nnop\nnop")
         return log
 
     def test_clang_22_with_kcsan_and_64k_pages(self):
@@ -77,14 +74,14 @@ class LseOnly(unittest.TestCase):
     def test_no_trap_in_hyp_the_efi_stub_or_pi(self):
         code = functions(build(KERNEL).out / "vmlinux")
         for prefix in ("__efistub_", "__pi_", "__kvm_nvhe_"):
-            insns = [i for f in code if f.name.startswith(prefix) for i in f.code.values()]
-            self.assertTrue(insns and not any(map(TRAP.match, insns)), prefix)
+            own = [function for function in code if function.name.startswith(prefix)]
+            self.assertTrue(own and not any(function.traps for function in own), prefix)
 
     def test_kexec_cannot_refuse_it(self):
         """It boots on a CPU with LSE, and on one without it is silent, as its page says."""
-        for path, cpu in CPUS.items():
+        for path in CPUS:
             files = program(DEMO, "user_abi"), build(KERNEL).image
-            guest = Guest(DEMO, cpu, "kexec", "/user_abi kexec /Image", files, smp=1, timeout=30)
+            guest = Guest(DEMO, path, "kexec", "/user_abi kexec /Image", files, smp=1, timeout=30)
             # Without EFI, nothing keeps the new kernel off the old one's GICv3 tables.
             guest = replace(guest, accel=(*guest.accel, "-machine", "gic-version=2"))
             if path == "LSE":
@@ -96,11 +93,10 @@ class LseOnly(unittest.TestCase):
 
     def test_hyp_starts(self):
         for mode in ("nvhe", "protected"):
-            guest = Guest(KERNEL, CPUS["LSE"], mode, "true", append=f"kvm-arm.mode={mode}")
+            guest = Guest(KERNEL, "LSE", mode, "true", append=f"kvm-arm.mode={mode}")
             guest = replace(guest, accel=(*guest.accel, "-machine", "virtualization=on"))
-            self.assertRegex(
-                guest.run().check_complete().boot, "[nh]VHE mode initialized successfully"
-            )
+            log = guest.run().check_complete()
+            self.assertRegex(log.boot, "[nh]VHE mode initialized successfully")
 
     def test_hyp_uses_lse_and_nothing_does_before_the_mmu(self):
         vmlinux = build(KERNEL).out / "vmlinux"
@@ -118,7 +114,7 @@ class LseOnly(unittest.TestCase):
         self.assertEqual([f.name for f in early if any(map(LSE.match, f.code.values()))], [])
 
     def test_the_boot_cpu_is_parked(self):
-        with debug(Guest(KERNEL, CPUS["LL/SC"], "parked", "true", smp=1)) as debugger:
+        with debug(Guest(KERNEL, "LL/SC", "parked", "true", smp=1)) as debugger:
             debugger.connection.sendall(b"$c#63")
             time.sleep(3)
             debugger.ask_raw(b"\x03")
@@ -129,8 +125,7 @@ class LseOnly(unittest.TestCase):
 
     def test_a_secondary_stays_offline(self):
         """QEMU's CPUs are all alike, so hide LSE from the second where it reads the register."""
-        guest = Guest(KERNEL, CPUS["LSE"], "secondary", "step online nproc", smp=2)
-        guest = replace(guest, append=f"{guest.append} nokaslr")
+        guest = Guest(KERNEL, "LSE", "secondary", "step online nproc", append="nokaslr", smp=2)
         with debug(guest) as debugger:
             # QEMU loads the image 2 MB into RAM.
             check = debugger.address["__enable_mmu"] - debugger.address["_text"] + 0x40200000
@@ -149,7 +144,7 @@ class LseOnly(unittest.TestCase):
     def test_the_efi_stub_says_why(self):
         if not FIRMWARE.exists():
             host.install("qemu-efi-aarch64")
-        guest = Guest(KERNEL, CPUS["LL/SC"], "efi", "true", smp=1, timeout=60)
+        guest = Guest(KERNEL, "LL/SC", "efi", "true", smp=1, timeout=60)
         guest = replace(guest, accel=(*guest.accel, "-bios", str(FIRMWARE)))
         message = "This LSE-only kernel is not supported by your CPU"
         with debug(guest) as debugger:
@@ -162,20 +157,14 @@ class LseOnly(unittest.TestCase):
         self.assertNotIn("Booting Linux on physical CPU", guest.read_log().text)
 
     def test_modules(self):
-        load = "step load insmod failed_checks.ko bug=frameless"
-        # The twin has the demo kernel's configuration in all else, so only the option can matter.
-        twin = replace(
-            DEMO, name=f"{DEMO.name}-twin-lse-only", fragments=(*DEMO.fragments, "lse-only")
-        )
-        with host.scratch(SETTINGS.cache, "strip") as work:
-            module = Path(shutil.copy(guest_module(prepare(twin), "failed_checks"), work))
-            host.run(f"{TOOLS}strip", "--strip-unneeded", module)
-            status, text = boot(DEMO, "LL/SC", "lse-module", load, module).result("load")
+        # Each twin has its kernel's configuration in all else, so only the option can matter.
+        twin = replace(DEMO, name="without-ll-sc", fragments=(*DEMO.fragments, "lse-only"))
+        module = stripped(guest_module(prepare(twin), "failed_checks"))
+        status, text = commit("frameless", module, DEMO, "LL/SC")
         self.assertNotEqual(status, 0)
         self.assertIn("Unknown symbol arm64_lse_only", text)
 
         fragments = tuple(name for name in KERNEL.fragments if name != "lse-only")
-        usual = guest_module(
-            prepare(replace(KERNEL, name="with-ll-sc", fragments=fragments)), "failed_checks"
-        )
-        self.assertIn("after inc from 0", boot(KERNEL, "LSE", "usual", load, usual).step("load"))
+        twin = replace(KERNEL, name="with-ll-sc", fragments=fragments)
+        module = guest_module(prepare(twin), "failed_checks")
+        self.assertIn("after inc from 0", commit("frameless", module, KERNEL)[1])

@@ -3,32 +3,41 @@
 
 import functools
 import re
-import shutil
 import unittest
 from dataclasses import replace
 
-from harness import host
 from harness.bench import limits, measure, objects, report, window
 from harness.kernel import judge, source
 from harness.kernel.build import build, guest_module, prepare
-from harness.kernel.disassembly import TOOLS
+from harness.kernel.guest import COUNTED, program
 from harness.kernel.judge import INT_MAX, INT_MIN, SATURATED
 from harness.settings import CPUS
 
-from ..helpers.checks import saturated_cost
 from ..helpers.common import (
     COMPILERS,
     DEMO,
     SETTINGS,
-    boot,
+    commit,
     has_limited,
     on_both_paths,
     probe,
+    stripped,
     traps,
 )
 from ..helpers.kernels import MAINLINE, SERIES
 
-LOAD = "step load insmod failed_checks.ko bug="
+
+def operations(kernel, path, maker):
+    """Count the benchmark's operations in a kernel, with the module that another has made."""
+    script, module = "step ops insmod bench.ko", guest_module(maker, "bench")
+    return measure.counts(measure.counted(kernel, path, "ops", script, module))
+
+
+def saturated_cost(kernel, fast):
+    """Return the instructions of a get and a put of a saturated counter."""
+    assert traps(module := probe(kernel, fast)) == fast, "the other implementation"
+    _, text = commit("saturated", module, kernel, smp=1, accel=COUNTED)
+    return int(re.search(r"failed_checks: (\d+) ns a pair", text)[1])
 
 
 @functools.cache
@@ -46,21 +55,23 @@ class Counts(unittest.TestCase):
         self.assertEqual(limits.missed({**counted(), "second_frees": race}), [])
 
     def test_the_core_without_the_option_is_no_longer_than_mainline(self):
-        off = prepare(replace(MAINLINE, name=f"{MAINLINE.name}-coreoff", patched=True, core=True))
+        off = prepare(replace(MAINLINE, name=f"{MAINLINE.name}-coreoff", tree="core"))
         for path in CPUS:
-            logs = (
-                measure.counted(
-                    MAINLINE, path, "ops", "step ops insmod bench.ko", guest_module(k, "bench")
-                )
-                for k in (build(MAINLINE), off)
-            )
-            theirs, ours = (measure.counts(log.step("ops")) for log in logs)
+            theirs, ours = (operations(MAINLINE, path, k) for k in (build(MAINLINE), off))
             self.assertGreater(len(ours), 50)
             longer = {op for (impl, op, shape), n in ours.items() if n > theirs[impl, op, shape]}
             self.assertLessEqual(longer, set(limits.UNCHECKED_IN_MAINLINE))
 
-    def test_counts_repeat(self):
-        self.assertEqual(counted.__wrapped__(), counted())
+    @on_both_paths
+    def test_counts_repeat(self, path):
+        again = operations(build(SERIES), path, SERIES)
+        text = measure.counted(
+            SERIES, path, "syscalls", measure.SYSCALLS, program(SERIES, "syscalls")
+        )
+        first = counted()["instructions"]["cc"]
+        for (impl, op, shape), n in (again | measure.counts(text)).items():
+            if impl == "kernel":
+                self.assertEqual(n, first[shape][op]["series"][path], (op, shape))
 
     def test_refcount_bench_runs_the_instructions_that_the_kernels_do(self):
         in_kernel, compared = counted()["instructions"]["cc"], 0
@@ -95,20 +106,15 @@ class Counts(unittest.TestCase):
 class Modules(unittest.TestCase):
     def test_a_trapping_one_is_refused_by_mainline_even_if_stripped(self):
         for tools in COMPILERS:
-            strip = tools.llvm_tool("llvm-strip") if tools.llvm else f"{TOOLS}strip"
-            with host.scratch(SETTINGS.cache, "strip") as work:
-                module = work / "failed_checks.ko"
-                shutil.copy(probe(MAINLINE, True, tools), module)
-                self.assertTrue(traps(module))
-                host.run(strip, "--strip-unneeded", module)
-                status, text = boot(MAINLINE, "LSE", "mixed", LOAD + "init", module).result("load")
+            module = stripped(probe(MAINLINE, True, tools), tools)
+            status, text = commit("init", module, MAINLINE)
             self.assertNotEqual(status, 0)
             self.assertIn("Unknown symbol arm64_refcount_trap", text)
 
 
 class GenericFaults(unittest.TestCase):
     def results(self, kernel, path):
-        text = boot(kernel, path, "generic", LOAD + "generic", probe(kernel)).step("load")
+        _, text = commit("generic", probe(kernel), kernel, path)
         found = re.findall(r"from (\S+): returns (\d), leaves (\S+)", text)
         return [tuple(map(int, row)) for row in found], judge.warnings_in(text)
 

@@ -2,16 +2,17 @@
 """Break the fast path one token at a time. The suites must notice."""
 
 import re
-import sys
 import unittest
 from typing import NamedTuple
 
 from harness.kernel import source
 from harness.kernel.build import modules
+from harness.kernel.guest import boot
 from harness.settings import CPUS
 
-from ..helpers.common import COMPILERS, DEMO, NO_HISTORY, SETTINGS, boot, has_limited, maker, show
+from ..helpers.common import COMPILERS, DEMO, NO_HISTORY, SETTINGS, has_limited, maker, show
 from ..helpers.kernels import COMMON, LL_SC, LSE
+from ..helpers.suites import KUNIT
 
 GLUE = "arch/arm64/include/asm/refcount.h"
 CLONES = ("Flag-setting clones", "#define ATOMIC64_OP(")
@@ -91,9 +92,8 @@ def failing(kernel, name, suite, candidates):
         other = LL_SC if path == "LSE" else LSE
         ours = {ko: m for ko, m in zip(built, everyone, strict=True) if m.file != other}
         script = "\n".join(f"step {ko.stem} insmod {ko.name}; rmmod {ko.stem}" for ko in ours)
-        log = boot(
-            DEMO, path, name, script, *ours, append="kunit.filter_glob=mutant_*", timeout=900
-        )
+        append = f"{KUNIT} kunit.filter_glob=mutant_*"
+        log = boot(DEMO, path, name, script, *ours, append=append, timeout=900)
         for ko, mutant in ours.items():
             verdicts[mutant].add(re.search(r"(?m)^(ok|not ok) 1 mutant_", log.step(ko.stem))[1])
     assert verdicts.pop(original()) == {"ok"}, "the suite fails without a mutation"
@@ -106,14 +106,12 @@ class Mutation(unittest.TestCase):
         goto = kernel.has("ARM64_REFCOUNT_ASM_GOTO")
         logic = list(mutants(LOGIC, goto))
 
-        killed = dict.fromkeys(failing(kernel, "mutants", "refcount", logic), "the model")
-        rest = [mutant for mutant in logic if mutant not in killed]
-        killed |= dict.fromkeys(failing(kernel, "racers", "refcount_race", rest), "a race")
-
-        for mutant in logic:
-            print(f"      {mutant.title:58} {killed.get(mutant, 'SURVIVED')}", file=sys.stderr)
-        print(f"      {tools.cc}: {len(killed)} of {len(logic)} killed", file=sys.stderr)
-        self.assertEqual([m.title for m in logic if m not in killed], [])
+        left = logic
+        for suite in ("refcount", "refcount_race"):
+            killed = failing(kernel, f"mutants-{suite}", suite, left)
+            left = [mutant for mutant in left if mutant not in killed]
+        print(f"{tools.cc}: {len(logic)} mutants ...", end=" ")
+        self.assertEqual([mutant.title for mutant in left], [])
 
     def test_every_mutant_is_killed_in_both_spellings(self):
         for pattern, replacements in LOGIC.items():

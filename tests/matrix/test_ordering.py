@@ -4,6 +4,7 @@
 import re
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from typing import NamedTuple
 
 from harness import compiler
@@ -132,26 +133,21 @@ class Ordering(unittest.TestCase):
         series, every = sources(source.patched(SETTINGS)), list(tests())
         variants = {
             "mainline": sources(source.mainline(SETTINGS)),
-            "core": sources(source.patched(SETTINGS, core=True)),
+            "core": sources(source.commit_of(SETTINGS, "core")),
             "series": series,
             "plain C": series | {GENERIC: show(source.patched(SETTINGS), GENERIC)},
         }
         litmus.herd()
         for tools in compilers():
             built = compile_all(tools, "litmus", variants.values())
-            for (name, file), path in (
-                (v, p) for v in zip(variants, built, strict=True) for p in CPUS
-            ):
+            for (name, file), path in product(zip(variants, built, strict=True), CPUS):
                 threads = litmus.threads(file, path == "LSE")
                 with self.subTest(f"{name}, {tools.cc}, {path}"), ThreadPoolExecutor(2) as pool:
                     self.check_implementation(threads, name, path)
                     found = pool.map(lambda t, own=threads: occurs(t.forbidden, t, own), every)
                     self.assertEqual([t for t, bad in zip(every, found, strict=True) if bad], [])
                     self.assertEqual([t for t in every if not occurs(t.witness, t, threads)], [])
-        print(
-            f"{len(every)} tests, in each of {len(variants) * len(compilers()) * 2} builds ...",
-            end=" ",
-        )
+        print(f"{len(every)} tests, in {len(variants) * len(compilers()) * 2} builds ...", end=" ")
 
     def check_implementation(self, threads, name, path):
         text = " ".join(

@@ -1,19 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
 """What users made with earlier releases. This takes the repository's history."""
 
+import shutil
 from dataclasses import replace
 
 from harness import host
 from harness.host import ROOT, Error
 from harness.kernel import download, judge, kernels, source
-from harness.kernel.build import build
-from harness.kernel.disassembly import TOOLS
 from harness.kernel.guest import Guest
 from harness.kernel.source import git
 from harness.series import worktree
-from harness.settings import CPUS
 
-from ..helpers.common import DEMO, SETTINGS
+from ..helpers.common import DEMO, SETTINGS, stripped
+from ..helpers.kernels import at_commit
 from ..helpers.trees import UsersTree, contents
 
 RELEASES = ("05f4343", "5fbd890")
@@ -44,31 +43,22 @@ class Earlier(UsersTree):
             first = contents(tree)
             self.assert_applies(tree, f"PATCHES={older.patches}")
             self.assert_refused(tree, "has (another release|release 3).*make unapply")
-            self.assert_applies(tree, f"PATCHES={older.patches}", target="unapply")
-            self.assertTrue(contents(tree) == first, commit)
+            self.assert_unapplies(tree, first, f"PATCHES={older.patches}")
 
     def load(self, older, fast, strip=False):
         """Build a module against a release, and return the log of today's kernel with it."""
-        kernel = replace(kernels.twin(DEMO, fast), settings=older, name="released")
-        tree = source.checkout(SETTINGS, "each-patch", source.patched(older))
-        # Its options are those of the demo kernel, as far as it has them.
-        host.write_if_changed(kernel.out / ".config", (DEMO.out / ".config").read_bytes())
-        options = ("-e" if fast else "-d", "ARM64_FAST_REFCOUNT", "-e", "DEBUG_REFCOUNT_EVENTS")
-        host.run(tree / "scripts/config", *options, cwd=kernel.out)
+        kernel = replace(kernels.twin(DEMO, fast), name="released")
+        make, folder = at_commit(kernel, source.patched(older)), kernel.out / "old"
         # Kbuild would keep the module that the other options gave.
-        (kernel.out / "old/old.o").unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
         for name, data in {"old.c": MODULE, "Kbuild": b"obj-m := old.o"}.items():
-            host.write_if_changed(kernel.out / "old" / name, data)
-        kernel.make("olddefconfig", "modules_prepare", src=tree)
-        kernel.make(f"M={kernel.out}/old", "KBUILD_MODPOST_WARN=1", "modules", src=tree)
-        module = kernel.out / "old/old.ko"
-        if strip:
-            host.run(f"{TOOLS}strip", "--strip-unneeded", module)
-        append = f"{Guest.append} oops=panic"
-        return Guest(DEMO, CPUS["LSE"], "released", "insmod old.ko", [module], append).run().text
+            host.write_if_changed(folder / name, data)
+        make("modules_prepare")
+        make(f"M={folder}", "KBUILD_MODPOST_WARN=1", "modules")
+        module = stripped(folder / "old.ko") if strip else folder / "old.ko"
+        return Guest(DEMO, "LSE", "released", "insmod old.ko", [module], "oops=panic").run().text
 
     def test_their_modules_never_run_unprotected(self):
-        build(DEMO)
         first, second = (replace(SETTINGS, patches=self.release(c) / "patches") for c in RELEASES)
         refused = "Unknown symbol refcount_brk_handler"
         self.assertIn(refused, self.load(first, True))

@@ -9,7 +9,7 @@ from harness import host
 from harness.host import ROOT
 from harness.kernel import source
 from harness.kernel.source import git
-from harness.postings import HALVES, PARTS, POSTINGS, in_part, posting_of
+from harness.postings import HALVES, PARTS, POSTINGS, posting_of
 from harness.series import checkout, dist
 from harness.series.survey import release_of
 from harness.settings import bases
@@ -20,17 +20,18 @@ from ..helpers.trees import UsersTree, contents
 
 class Apply(UsersTree):
     @on_every_base
-    def test_a_checkout_gets_commits(self, settings):
-        self.settings = settings
-        tree = self.unpack(checkout=True)
+    def test_a_checkout_gets_the_commits_that_git_am_makes_of_the_mbox(self):
+        tree, theirs = self.unpack(checkout=True), self.unpack(checkout=True)
         self.assertIn("git has no identity", self.assert_applies(os.path.relpath(tree, ROOT)))
         self.assert_patched(tree)
-        self.assertEqual(int(git(tree, "rev-list", "--count", "HEAD")), len(self.patches) + 1)
+        self.make("dist", f"OUT={self.tmp}")
+        git(theirs, "am", "-q", self.tmp / f"{dist.NAME}-{self.settings.base}.mbox")
+        form = ("log", "--format=%T %an %ae %ad%n%B")
+        self.assertEqual(git(tree, *form), git(theirs, *form))
         self.assert_refused(tree, "the series is already applied")
 
     @on_every_base
-    def test_the_halves_apply_in_either_order(self, settings):
-        self.settings = settings
+    def test_the_halves_apply_in_either_order(self):
         for first, second in (HALVES, HALVES[::-1]):
             tree = self.unpack()
             self.assert_applies(tree, f"PART={first}")
@@ -39,12 +40,11 @@ class Apply(UsersTree):
             self.assert_patched(tree)
 
     @on_every_base
-    def test_each_part_applies_to_an_unpatched_tree_and_the_rest_after_it(self, settings):
-        self.settings = settings
-        for name in PARTS if settings.base == SETTINGS.base else ("arm64", "core"):
+    def test_each_part_applies_to_an_unpatched_tree_and_the_rest_after_it(self):
+        for name in PARTS if self.settings.base == SETTINGS.base else ("arm64", "core"):
             tree = self.unpack()
             self.assert_applies(tree, f"PART={name}")
-            own = source.apply(settings, [p for p in self.patches if in_part(p, name)])
+            own = source.commit_of(self.settings, name)
             self.assertTrue(contents(tree) == contents(self.unpack(own)), name)
             self.assert_applies(tree)
             self.assert_patched(tree)
@@ -57,13 +57,6 @@ class Apply(UsersTree):
         # Without the downstream patches too, a module that traps refers to the handler's symbol.
         for name in ("include/asm/refcount.h", "kernel/traps.c"):
             self.assertIn(b"arm64_refcount_trap", (tree / "arch/arm64" / name).read_bytes())
-
-    def test_the_commits_are_those_of_git_am(self):
-        ours, theirs = self.unpack(checkout=True), self.unpack(checkout=True)
-        self.assert_applies(ours)
-        git(theirs, "am", "-q", *self.patches)
-        form = ("log", "--format=%T %an %ae %ad%n%B")
-        self.assertEqual(git(ours, *form), git(theirs, *form))
 
     def test_a_shared_repository_stays_readable(self):
         tree = self.unpack(checkout=True)
@@ -165,10 +158,9 @@ class Apply(UsersTree):
 
 class OtherTools(UsersTree):
     @on_every_base
-    def test_quilt_and_patch_without_fuzz(self, settings):
-        self.settings = settings
+    def test_quilt_and_patch_without_fuzz(self):
         host.need("quilt", "patch")
-        tree, env = self.unpack(), {"QUILT_PATCHES": str(settings.patch_dir)}
+        tree, env = self.unpack(), {"QUILT_PATCHES": str(self.settings.patch_dir)}
         host.run("quilt", "--quiltrc=-", "push", "-a", "--fuzz=0", cwd=tree, env=env)
         self.assert_patched(tree)
         tree = self.unpack()
@@ -182,13 +174,6 @@ class Release(UsersTree):
         result = self.make("dist", f"OUT={self.tmp / name}", root=root)
         self.assertEqual(result.returncode, 0, result.stderr)
         return self.tmp / name
-
-    @on_every_base
-    def test_the_mbox_applies(self, settings):
-        self.settings = settings
-        tree = self.unpack(checkout=True)
-        git(tree, "am", "-q", self.release("dist") / f"{dist.NAME}-{settings.base}.mbox")
-        self.assert_patched(tree)
 
     def test_a_postings_mbox_has_its_patches(self):
         out, patches = self.release("dist"), source.patches(ROOT / "patches" / bases()[0])

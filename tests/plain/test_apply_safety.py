@@ -63,29 +63,25 @@ class Life(UsersTree):
             )
             self.assert_refused(tree, "has release 0.*make unapply")
             self.assert_refused(tree, "has release 0", target="unapply")
-            self.assert_applies(tree, older, target="unapply")
-            self.assertTrue(contents(tree) == first)
+            self.assert_unapplies(tree, first, older)
 
             self.assert_applies(tree)
             self.assert_patched(tree)
             parts = ", ".join((*POSTINGS, "downstream"))
             self.assertRegex(self.status(tree), f"all of release {release}\nparts: {parts}\n")
-            self.assert_applies(tree, target="unapply")
-            self.assertTrue(contents(tree) == first)
+            self.assert_unapplies(tree, first)
             self.assert_refused(tree, "does not have the series", target="unapply")
             if checkout:
                 self.assertEqual(git(tree, "status", "--porcelain"), "")
 
     @on_every_base
-    def test_two_parts_come_out_again(self, settings):
-        self.settings = settings
+    def test_two_parts_come_out_again(self):
         tree = self.unpack()
         first = contents(tree)
         for part in ("lockref", "lse-only"):
             self.assert_applies(tree, f"PART={part}")
         self.assertRegex(self.status(tree), r"part of release \d+\nparts: lockref, lse-only")
-        self.assert_applies(tree, target="unapply")
-        self.assertTrue(contents(tree) == first)
+        self.assert_unapplies(tree, first)
 
     def test_an_edit_is_kept_or_stops_it(self):
         tree = self.unpack()
@@ -124,8 +120,7 @@ class Life(UsersTree):
         self.assert_refused(tree, "conflicts with.*refcount.h: already exists")
         self.assert_applies(tree, "PART=core")
         self.assertIn("parts: fixes, arm64, lkdtm, lockref\n", self.status(tree))
-        self.assert_applies(tree, target="unapply")
-        self.assertTrue(contents(tree) == first)
+        self.assert_unapplies(tree, first)
 
     def test_a_fix_that_the_tree_had_stays(self):
         for checkout, fix in enumerate(filter(is_fix, self.patches)):
@@ -135,36 +130,31 @@ class Life(UsersTree):
             self.assertIn("without the series", self.status(tree))
             self.assert_refused(tree, "does not have the series", target="unapply")
             self.assert_applies(tree)
-            self.assertIn(f"left {fix.name} in", self.assert_applies(tree, target="unapply"))
-            self.assertTrue(contents(tree) == first)
+            self.assertIn(f"left {fix.name} in", self.assert_unapplies(tree, first))
 
     def test_a_fix_of_the_release_stays_after_git_am_too(self):
         tree, (fix, *rest) = self.unpack(), self.patches
         git(tree, "apply", fix)
         first = contents(self.commit_all(tree))
         git(tree, "am", "-q", *rest)
-        self.assert_applies(tree, target="unapply")
-        self.assertTrue(contents(tree) == first)
+        self.assert_unapplies(tree, first)
 
     def test_a_fix_that_came_after_a_part_without_it_stays(self):
         tree, fix = self.unpack(), self.patches[0]
         self.assert_applies(tree, "PART=arm64")
         git(tree, "apply", fix)
         self.assert_applies(tree)
-        self.assert_applies(tree, target="unapply")
-        self.assertTrue(contents(tree) == contents(self.unpack(source.apply(self.settings, [fix]))))
+        self.assert_unapplies(tree, contents(self.unpack(source.apply(self.settings, [fix]))))
 
     def test_our_fixes_go_although_the_makefile_has_changed_since(self):
         tree = self.unpack(checkout=True)
         first = contents(tree)
         self.assert_applies(tree, "PART=core")
-        (tree / "Makefile").write_bytes(first[Path("Makefile")] + b"# mine\n")
+        first[Path("Makefile")] += b"# mine\n"
+        (tree / "Makefile").write_bytes(first[Path("Makefile")])
         git(tree, "commit", "-qam", "Mine")
         self.assert_applies(tree)
-        self.assert_applies(tree, target="unapply")
-        self.assertEqual(
-            [p.name for p, data in contents(tree).items() if first.get(p) != data], ["Makefile"]
-        )
+        self.assert_unapplies(tree, first)
 
     def test_modes_stay(self):
         for checkout in (False, True):
@@ -227,11 +217,11 @@ class Trouble(UsersTree):
             self.assertRegex(
                 self.status(tree), r"(?s)with part of.* lacks .*run it again.*\.partial"
             )
-            self.assert_applies(tree, target=then)
             if then == "apply":
+                self.assert_applies(tree)
                 self.assert_patched(tree)
             else:
-                self.assertTrue(contents(tree) == first)
+                self.assert_unapplies(tree, first)
 
     def test_sigkill_leaves_a_checkout_as_it_was_or_for_git_to_mend(self):
         tree = self.unpack(checkout=True)

@@ -9,7 +9,7 @@ from harness import compiler, host, settings
 from harness.host import Error
 from harness.kernel import build, guest, kconfig
 
-from ..helpers.common import Sandboxed
+from ..helpers.trees import Sandboxed
 
 
 class Variables(Sandboxed):

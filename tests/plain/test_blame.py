@@ -14,9 +14,8 @@ import unittest
 from pathlib import Path
 
 from harness.host import ROOT
-from harness.kernel import source
 
-from ..helpers.common import SETTINGS
+from ..helpers.common import DEMO
 from ..helpers.ledger import BUGS
 
 DUMPS = {
@@ -35,7 +34,7 @@ DRESSES = (
 
 
 def command(*words):
-    return [sys.executable, source.tree(SETTINGS) / "scripts/refcount_blame.py", *words]
+    return [sys.executable, DEMO.src / "scripts/refcount_blame.py", *words]
 
 
 def rank(bug, text):

@@ -14,7 +14,7 @@ from harness.host import Error
 from harness.kernel import download
 from harness.series import stable
 
-from ..helpers.common import Sandboxed
+from ..helpers.trees import Sandboxed
 
 FILES = {
     f"linux-{v}.tar.xz": v.encode() * 999
@@ -57,9 +57,8 @@ class Download(Sandboxed):
     def test_passes_over_a_missing_and_a_corrupt_version(self):
         del self.served["linux-7.3.10.tar.xz"]
         self.served["linux-7.3.9.tar.xz"] = FILES["linux-7.3.9.tar.xz"][::-1]
-        with contextlib.redirect_stderr(io.StringIO()) as said:
-            self.assert_gets("linux-7.3.4.tar.xz")
-        self.assertIn("the newest release, 7.3.10, was not to be had", said.getvalue())
+        self.assert_gets("linux-7.3.4.tar.xz")
+        self.assertIn("the newest release, 7.3.10, was not to be had", self.said.getvalue())
 
     def test_a_truncated_download_is_not_cached(self):
         self.served.update({name: data[:100] for name, data in FILES.items()})

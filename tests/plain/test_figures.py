@@ -19,20 +19,18 @@ HEADLINE = "gcc-15"
 
 class Figures(unittest.TestCase):
     def test_every_copy_is_current(self):
-        copies = {
-            "README.md": report.headline(RESULTS, HEADLINE),
-            "patches/7.3/cover-letter-arm64.txt": report.headline(RESULTS, HEADLINE),
-            "bench/results/results.md": report.render(RESULTS),
-            "bench/results/bench.svg": report.chart(RESULTS, HEADLINE),
-        }
-        for name, text in copies.items():
+        letter = "patches/7.3/cover-letter-arm64.txt"
+        for name, text in (
+            ("README.md", report.headline(RESULTS, HEADLINE)),
+            (letter, report.headline(RESULTS, HEADLINE)),
+            (letter, report.headline(RESULTS, "gcc")),
+            ("bench/results/results.md", report.render(RESULTS)),
+            ("bench/results/bench.svg", report.chart(RESULTS)),
+        ):
             self.assertTrue(text in (ROOT / name).read_text(), f"{name} should have:\n{text}")
 
     def test_each_kind_of_limit_can_be_missed(self):
-        # Only LONG=1 measures these, so take them from a stored run.
-        timings = formats.load(ROOT / "tests/data/bench-v2.json")["lkdtm_timings"]
-        good = {**RESULTS, "lkdtm_timings": timings}
-        self.assertEqual(limits.missed(good), [])
+        self.assertEqual(limits.missed(RESULTS), [])
         for keys, cause in {
             ("instructions", "gcc", "function", "inc", "series", "LSE"): "inc (function, LSE)",
             ("instructions", "gcc", "loop", "dec", "plain C", "LSE"): "dec (loop, LSE)",
@@ -41,7 +39,7 @@ class Figures(unittest.TestCase):
             ("sizes", "gcc", "series", "functions"): "the functions grew",
             ("lkdtm_timings", "gcc", "series", "LSE"): "REFCOUNT_TIMING (LSE)",
         }.items():
-            row = worse = copy.deepcopy(good)
+            row = worse = copy.deepcopy(RESULTS)
             for key in keys[:-2]:
                 row = row[key]
             row[keys[-2]][keys[-1]] = row["mainline"][keys[-1]] + 1
@@ -51,7 +49,7 @@ class Figures(unittest.TestCase):
     def test_a_users_lse_only_kernel_is_not_called_the_series(self):
         for lse_only, column in ((False, "series"), (True, "LSE only")):
             chosen = replace(SETTINGS, config=Path("mine"), lse_only=lse_only)
-            pair = kernels.unpatched(kernels.custom(chosen)), kernels.custom(chosen)
+            pair = kernels.unpatched(kernels.demo(chosen)), kernels.demo(chosen)
             with mock.patch.object(size, "totals", return_value=RESULTS["size"]):
                 own = measure.config_size(chosen.config, *pair)
             table = report.sections({**RESULTS, "config_size": own})["Size with mine"]

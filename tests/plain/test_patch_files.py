@@ -71,7 +71,7 @@ PER_FILE = {
 }
 
 
-def checkpatch(path, *options):
+def checkpatch(tree, path, *options):
     name = f"{path.parent.name}/{path.name}"
     ignored = [
         *EXCEPTIONS,
@@ -79,16 +79,16 @@ def checkpatch(path, *options):
     ]
     command = ["perl", "scripts/checkpatch.pl", "--strict", "--show-types", "--no-signoff"]
     command += ["--ignore", ",".join(ignored), *options, path]
-    return subprocess.run(
-        command, cwd=source.tree(on_base(bases()[0])), capture_output=True, text=True
-    ).stdout
+    return subprocess.run(command, cwd=tree, capture_output=True, text=True).stdout
 
 
 class Series(unittest.TestCase):
     def assert_clean(self, jobs):
-        source.tree(on_base(bases()[0]))
+        tree = source.tree(on_base(bases()[0]), "patched")
         with ThreadPoolExecutor(2) as pool:
-            for job, output in zip(jobs, pool.map(lambda job: checkpatch(*job), jobs), strict=True):
+            for job, output in zip(
+                jobs, pool.map(lambda job: checkpatch(tree, *job), jobs), strict=True
+            ):
                 with self.subTest(str(job[0].relative_to(ROOT))):
                     self.assertTrue("has no obvious style problems" in output, output)
 
@@ -99,8 +99,8 @@ class Series(unittest.TestCase):
         self.assert_clean([(file, "--file") for file in sorted(sources)])
 
     @on_every_base
-    def test_changelogs(self, settings):
-        for patch in source.patches(settings.patch_dir):
+    def test_changelogs(self):
+        for patch in source.patches(self.settings.patch_dir):
             text = patch.read_text()
             self.assertEqual(re.findall(r"(?m)^[\w-]+-by: .*", text), ["Assisted-by: LLM"], patch)
             newer = bases()[: bases().index(patch.resolve().parent.name)]
@@ -139,8 +139,8 @@ class Series(unittest.TestCase):
             self.assertEqual(backports.differences(folder), record, advice)
 
     @on_every_base
-    def test_parts_apply_with_only_what_they_need(self, settings):
-        everything, order = source.patches(settings.patch_dir), [*POSTINGS, DOWNSTREAM]
+    def test_parts_apply_with_only_what_they_need(self):
+        everything, order = source.patches(self.settings.patch_dir), [*POSTINGS, DOWNSTREAM]
         postings = [posting_of(patch) for patch in everything]
         self.assertEqual((postings, set(postings)), (sorted(postings, key=order.index), set(order)))
         parts = [[p for p in everything if half_of(p) == half] for half in ("refcount", "lockref")]
@@ -150,22 +150,24 @@ class Series(unittest.TestCase):
         self.assertTrue(fixes)
         self.assertLessEqual(len(everything) - postings.count("ledger"), 28)
         for part in parts + fixes:
-            span = f"{source.mainline(settings)}..{source.apply(settings, part)}"
-            self.assertEqual(int(source.stored(settings, "rev-list", "--count", span)), len(part))
+            span = f"{source.mainline(self.settings)}..{source.apply(self.settings, part)}"
+            self.assertEqual(
+                int(source.stored(self.settings, "rev-list", "--count", span)), len(part)
+            )
 
     @on_every_base
-    def test_the_core_comes_first_and_the_fast_path_is_small(self, settings):
-        everything = source.patches(settings.patch_dir)
+    def test_the_core_comes_first_and_the_fast_path_is_small(self):
+        everything = source.patches(self.settings.patch_dir)
         core, arm64 = ([p for p in everything if in_part(p, name)] for name in ("core", "arm64"))
         self.assertEqual(core, everything[: len(core)])
         self.assertIn(len(core), range(len(arm64) + 1, 15))
         self.assertIn(len(arm64), range(1, 6))
-        span = (source.mainline(settings), source.apply(settings, arm64))
-        rows = map(str.split, source.stored(settings, "diff", "--numstat", *span).splitlines())
+        span = (source.mainline(self.settings), source.apply(self.settings, arm64))
+        rows = map(str.split, source.stored(self.settings, "diff", "--numstat", *span).splitlines())
         beside = r"^Documentation/|^lib/tests/|refcount_test|kunit|Kconfig\.debug"
         added = {name: int(n) for n, _, name in rows if not re.search(beside, name)}
         outside = sum(n for name, n in added.items() if not name.startswith("arch/arm64/"))
-        print(f"{settings.base}: {sum(added.values())} lines, {outside} outside ...", end=" ")
+        print(f"{self.settings.base}: {sum(added.values())} lines, {outside} outside ...", end=" ")
         self.assertIn("arch/arm64/include/asm/refcount.h", added)
         self.assertLessEqual(sum(added.values()), 700)
         self.assertLessEqual(outside, 200)

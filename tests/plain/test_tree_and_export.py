@@ -12,7 +12,7 @@ from harness.kernel import source
 from harness.kernel.source import git
 from harness.series import backports, export, worktree
 
-from ..helpers.common import Sandboxed
+from ..helpers.trees import Sandboxed
 
 PATCH = """From: A U Thor <author@example.com>
 Date: Sat, 1 Jan 2000 00:00:00 +0000
@@ -46,9 +46,14 @@ class Tiny(Sandboxed):
     def write_patch(self, text, newline="\n"):
         (self.patches / "0001-Change.patch").write_text(PATCH.format(text), newline=newline)
 
+    def forget(self):
+        """Act as a new run of the harness."""
+        for function in (source.mainline, source.commit_of, source.tree):
+            function.cache_clear()
+
     def built_from(self):
         self.forget()
-        return (source.tree(self.settings) / "Kbuild").read_text()
+        return (source.tree(self.settings, "patched") / "Kbuild").read_text()
 
     def assert_refused(self, cause):
         with self.assertRaisesRegex(Error, cause):
@@ -64,12 +69,16 @@ class Sources(Tiny):
 
     def test_changes_reach_the_build_and_nothing_else_is_touched(self):
         self.built_from()
-        makefile = (source.tree(self.settings) / "Makefile").stat().st_mtime_ns
+        makefile = (source.tree(self.settings, "patched") / "Makefile").stat().st_mtime_ns
         self.write_patch("changed")
         (self.kernel / "arch/arm64/Kconfig").write_text("edited")
         self.assertEqual(self.built_from(), "changed\n")
-        self.assertEqual((source.tree(self.settings) / "arch/arm64/Kconfig").read_text(), "edited")
-        self.assertEqual((source.tree(self.settings) / "Makefile").stat().st_mtime_ns, makefile)
+        self.assertEqual(
+            (source.tree(self.settings, "patched") / "arch/arm64/Kconfig").read_text(), "edited"
+        )
+        self.assertEqual(
+            (source.tree(self.settings, "patched") / "Makefile").stat().st_mtime_ns, makefile
+        )
 
     def test_tarballs(self):
         tarball = self.tmp / "linux.tar.gz"
