@@ -26,9 +26,8 @@ EXCEPTIONS = {
 PER_FILE = {
     # The layout that every other trace event has.
     "Add-a-tracepoint": ("OPEN_ENDED_LINE", "PARENTHESIS_ALIGNMENT"),
-    # The argument is a string literal. syzkaller is named, but reported nothing.
-    "warn-from-a-trap": ("MACRO_ARG_REUSE", "MISSING_FIXES_TAG"),
-    "Keep-a-saturated": ("MACRO_ARG_REUSE", "MISSING_FIXES_TAG"),
+    # The argument is a string literal.
+    "warn-from-a-trap": ("MACRO_ARG_REUSE",),
     # Like unsafe_get_user(), these go to a label that they are given. Their only user passes
     # plain variables. One spelling needs no hint, and checkpatch does not know asm_inline.
     "Check-refcount_t": (
