@@ -29,7 +29,9 @@ class OptionsOff(unittest.TestCase):
 
     def code(self, patches):
         kernel = Kernel(SETTINGS, "options-off", HOOKED)
-        at_commit(kernel, source.apply(SETTINGS, patches))(*self.USERS)
+        # A hook moves the lines below it, and ASSERT_RTNL() has its line as an operand.
+        flags = "KCFLAGS=-Wno-builtin-macro-redefined -D__LINE__=1"
+        at_commit(kernel, source.apply(SETTINGS, patches))(flags, *self.USERS)
         return host.run(f"{TOOLS}objdump", "-dr", *self.USERS, cwd=kernel.out)
 
     def test_the_history_the_ledger_and_lse_only_change_no_code(self):
