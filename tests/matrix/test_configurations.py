@@ -93,10 +93,10 @@ class LongTerm(unittest.TestCase):
         kernel = LONG_TERM[base]
         for log in suites(self, kernel):
             self.assertIn(f"Linux version {base}.", log.boot)
-        script = f"step bug insmod failed_checks.ko bug=frameless; fire {judge.EXTRA_PUT}"
-        append = "refcount_ledger=widget_owner"
-        log, findings = blamed(script, append, probe(kernel), kernel=kernel)
-        self.assertRegex(log.step("bug"), r"Call trace:\n probe_inc\+.*\n frameless\+")
+        _, report = commit("frameless", probe(kernel), kernel)
+        self.assertRegex(report, r"Call trace:\n probe_inc\+.*\n frameless\+")
+        script = f"fire {judge.EXTRA_PUT}"
+        _, findings = blamed(script, "refcount_ledger=widget_owner", kernel=kernel)
         self.assertRegex(findings, r"^#1 .*\n.* put  widget_careless_user")
         self.assertRegex(findings, "freed by .*widget_honest_user")
         check_defconfig(self, kernel.settings)
