@@ -9,7 +9,6 @@ import functools
 import multiprocessing
 import os
 import sys
-from dataclasses import replace
 
 from harness import compiler
 from harness.compiler import GCC, X86_GCC, Compiler
@@ -31,7 +30,7 @@ CLANG_19, CLANG_22 = Compiler("-19"), Compiler("-22")
 MAINLINE, SERIES = (
     kernels.bench(SETTINGS, SETTINGS.compiler, side) for side in ("mainline", "series")
 )
-OFF = replace(kernels.twin(DEMO, fast=False), name=f"{DEMO.name}-off")
+OFF = Kernel(SETTINGS, "off", (*SMALL, "suites", "debug"), SETTINGS.compiler)
 
 
 def matrix(settings, name, tools, fragments, own):
@@ -43,7 +42,10 @@ NO_LL_SC = ("lse-only", "atomic64")
 LSE_ONLY = matrix(SETTINGS, "lse-only", CLANG_22, (*TESTED, *NO_LL_SC), ("kcsan", "64k", "kvm-efi"))
 HARDENED = matrix(SETTINGS, "hardened", CLANG_19, TESTED, ["clang-hardened"])
 X86 = matrix(SETTINGS, "x86", X86_GCC, ("guest", "lean", "suites", "debug", "workload"), ["x86"])
-LONG_TERM = {base: kernels.demo(on_base(base)) for base in ("6.18", "6.12")}
+LONG_TERM = {
+    "6.18": Kernel(on_base("6.18"), "suites", (*TESTED, "debug"), SETTINGS.compiler),
+    "6.12": kernels.demo(on_base("6.12")),
+}
 NO_BUG = matrix(on_base("6.12"), "lse-only", GCC, (*SMALL, "suites", *NO_LL_SC), ["no-bug"])
 
 

@@ -27,6 +27,12 @@ def suites(case, kernel, append="", cpus=CPUS):
     return logs
 
 
+def check_ledger(case, kernel):
+    _, findings = blamed(f"fire {judge.EXTRA_PUT}", "refcount_ledger=widget_owner", kernel=kernel)
+    case.assertRegex(findings, r"^#1 .*\n.* put  widget_careless_user")
+    case.assertRegex(findings, "freed by .*widget_honest_user")
+
+
 class Checked(unittest.TestCase):
     """GCC 15 with KASAN, lockdep, PREEMPT_RT, -Os and the debugging aids."""
 
@@ -95,11 +101,9 @@ class LongTerm(unittest.TestCase):
             self.assertIn(f"Linux version {base}.", log.boot)
         _, report = commit("frameless", probe(kernel), kernel)
         self.assertRegex(report, r"Call trace:\n probe_inc\+.*\n frameless\+")
-        script = f"fire {judge.EXTRA_PUT}"
-        _, findings = blamed(script, "refcount_ledger=widget_owner", kernel=kernel)
-        self.assertRegex(findings, r"^#1 .*\n.* put  widget_careless_user")
-        self.assertRegex(findings, "freed by .*widget_honest_user")
+        check_ledger(self, kernel)
         check_defconfig(self, kernel.settings)
+        kernels.demo(kernel.settings).configure()
 
         # These kernels can be built without LSE, and such a module loads into any.
         twin = kernels.twin(kernel, True)
@@ -120,8 +124,12 @@ class Matrix(unittest.TestCase):
     @on_both_paths
     def test_option_off(self, path):
         check_suites(self, OFF, suites_guest(OFF, path).run(), path)
-        _, report = commit("frameless", probe(DEMO), OFF, path)
+        _, report = commit("frameless", probe(OFF, fast=True), OFF, path)
         self.assertRegex(report, rf"(?s)pc : probe_inc\+.*from 0: {judge.SATURATED}")
+
+    def test_the_ledger_with_the_option_off(self):
+        self.assertFalse(build(OFF).fast)
+        check_ledger(self, OFF)
 
     def test_pseudo_nmi(self):
         for log in suites(self, DEMO, append="irqchip.gicv3_pseudo_nmi=1"):

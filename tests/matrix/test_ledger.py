@@ -5,10 +5,9 @@ import re
 import unittest
 
 from harness.kernel import soak
-from harness.kernel.build import build
 
-from ..helpers.common import DEMO, on_both_paths
-from ..helpers.kernels import OFF, X86, checked
+from ..helpers.common import DEMO
+from ..helpers.kernels import X86, checked
 from ..helpers.ledger import BUGS, FOR_KASAN, THREE, check_solves, suspects, verdicts
 
 
@@ -18,11 +17,6 @@ class Ledger(unittest.TestCase):
 
     def test_two_early_frees_are_solved_with_kasan(self):
         check_solves(self, checked(), "LSE", FOR_KASAN)
-
-    @on_both_paths
-    def test_three_bugs_are_solved_with_the_option_off(self, path):
-        self.assertFalse(build(OFF).fast)
-        check_solves(self, OFF, path, THREE)
 
     def test_three_bugs_are_solved_on_x86(self):
         check_solves(self, X86, "LL/SC", THREE)
