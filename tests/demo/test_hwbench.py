@@ -81,7 +81,7 @@ class Hwbench(unittest.TestCase):
         self.assertNotRegex(code, r"\bbl ")
 
     def test_ll_sc_on_a_cpu_with_lse_runs_what_one_without_does(self):
-        asked = objects.executed(refcount_bench(), "LSE", "--ll-sc")
+        asked = objects.executed(refcount_bench(), CPUS["LSE"], "--ll-sc")
         self.assertGreater(len(asked), 90)
         self.assertEqual(asked, objects.executed(refcount_bench(), CPUS["LL/SC"]))
 
