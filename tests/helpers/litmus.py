@@ -35,7 +35,9 @@ def herd():
             Apt(work, "deb", ["sid"], arch).unpack_with_dependencies("herdtools7").rename(root)
     loader = next(root.glob("usr/lib/*-linux-gnu/ld-linux*"))
     model = ("-set-libdir", root / "usr/share/herdtools7/herd", "-model", "aarch64.cat")
-    return (loader, "--library-path", loader.parent, root / "usr/bin/herd7", *model)
+    # The model forbids incoherent executions. Not to generate them is five times as fast.
+    options = (*model, "-optace", "true")
+    return (loader, "--library-path", loader.parent, root / "usr/bin/herd7", *options)
 
 
 def threads(path, lse):
