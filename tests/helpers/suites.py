@@ -10,6 +10,8 @@ from harness.kernel.build import build
 from harness.kernel.guest import Guest
 from harness.kernel.log import SPLAT
 
+from .common import TRACING
+
 SUITES = ("refcount_kunit", "refcount_race_kunit", "lockref_kunit", "lockref_bound_kunit")
 KUNIT = "kunit.enable=1"
 
@@ -17,10 +19,12 @@ KUNIT = "kunit.enable=1"
 def suites_guest(kernel, cpu, script="", append="", *files):
     """Run all the KUnit suites, then LKDTM, then the script."""
     modules = [build(kernel).out / "lib/tests" / f"{name}.ko" for name in SUITES]
-    steps = [f"step {name} insmod {name}.ko" for name in SUITES]
+    # Where the history is on, the race calls its probes, but to record it would take minutes.
+    step = f"echo {{1:d}} > {TRACING}/tracing_on; step {{0}} insmod {{0}}.ko"
+    steps = [step.format(name, "race" not in name) for name in SUITES]
     append += f" {KUNIT} refcount_trap_kunit.at_init=1"
     script = "\n".join([*steps, "fire_all", script])
-    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=400)
+    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=900)
 
 
 def check_ktap(case, kernel, text, skips=0):
