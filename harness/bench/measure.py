@@ -89,7 +89,7 @@ def one_compiler(settings: Settings, tools: Compiler, sides: Sequence[str]) -> d
     return found
 
 
-def lkdtm_timing(settings: Settings, tools: Compiler, paths: Sequence[str]) -> dict[str, Any]:
+def lkdtm_timing(settings: Settings, tools: Compiler) -> dict[str, Any]:
     """Return the instructions, in millions, of LKDTM's two timing triggers."""
 
     def one(job: tuple[str, str]) -> int:
@@ -102,7 +102,7 @@ def lkdtm_timing(settings: Settings, tools: Compiler, paths: Sequence[str]) -> d
         before, after = map(float, re.findall(r"(?m)^(\d+\.\d+) \d", text))
         return round((after - before) * 1000)
 
-    jobs = [(column, path) for column in ("atomic_t", "mainline", "series") for path in paths]
+    jobs = [(column, path) for column in ("atomic_t", "mainline", "series") for path in CPUS]
     table = nested()
     with ThreadPoolExecutor(settings.jobs) as pool:
         for (column, path), millions in zip(jobs, pool.map(one, jobs), strict=True):
@@ -188,7 +188,7 @@ def main(settings: Settings) -> None:
     if settings.config:
         results["config_size"] = config_size(settings.config, *own)
     if settings.long:
-        results["lkdtm_timings"] = {next(iter(chosen)): lkdtm_timing(settings, first, list(CPUS))}
+        results["lkdtm_timings"] = {next(iter(chosen)): lkdtm_timing(settings, first)}
     if settings.timed or kvm():
         results["times"] = times(settings, first)
     (out / "bench.json").write_text(json.dumps(results, indent=1) + "\n")

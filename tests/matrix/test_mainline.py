@@ -83,10 +83,9 @@ class Counts(unittest.TestCase):
         self.assertGreater(compared, 70)
 
     def test_lkdtms_timing_trigger(self):
-        """Each run takes minutes, so LL/SC is left to make bench LONG=1."""
-        millions = measure.lkdtm_timing(SETTINGS, SETTINGS.compiler, ["LSE"])
-        self.assertGreater(millions["series"]["LSE"], 1000)
-        self.assertLessEqual(millions["series"]["LSE"], millions["mainline"]["LSE"])
+        timing = {"cc": measure.lkdtm_timing(SETTINGS, SETTINGS.compiler)}
+        self.assertGreater(timing["cc"]["series"]["LSE"], 1000)
+        self.assertEqual(limits.missed({**counted(), "lkdtm_timings": timing}), [])
 
     def test_a_saturated_counter_next_to_mainline(self):
         mainline = saturated_cost(MAINLINE, False)
