@@ -20,11 +20,13 @@ def suites_guest(kernel, cpu, script="", append="", *files):
     """Run all the KUnit suites, then LKDTM, then the script."""
     modules = [build(kernel).out / "lib/tests" / f"{name}.ko" for name in SUITES]
     # Where the history is on, the race calls its probes, but to record it would take minutes.
-    step = f"echo {{1:d}} > {TRACING}/tracing_on; step {{0}} insmod {{0}}.ko"
-    steps = [step.format(name, "race" not in name) for name in SUITES]
+    steps = [
+        f"echo {int('race' not in name)} > {TRACING}/tracing_on; step {name} insmod {name}.ko"
+        for name in SUITES
+    ]
     append += f" {KUNIT} refcount_trap_kunit.at_init=1"
     script = "\n".join([*steps, "fire_all", script])
-    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=900)
+    return Guest(kernel, cpu, "suites", script, [*modules, *files], append=append, timeout=400)
 
 
 def check_ktap(case, kernel, text, skips=0):
