@@ -25,6 +25,8 @@ STRESSORS = (
 )
 # stress-ng's exit codes for a lack of resources and for a missing feature.
 CANNOT_RUN = (3, 4)
+# A busy host can use up a stressor's time before its first round. It then gets these seconds more.
+EXTRA_TIME = 30
 
 
 def stress_ng(cache: Path) -> list[Path]:
@@ -55,7 +57,8 @@ def stress(kernel: Kernel, path: str, names: Sequence[str], seconds: int, append
     """Run each stressor for some seconds. The log shows how far a kernel that died got."""
     script = f". /soak; soak {seconds} {' '.join(names)}"
     timeout = 600 + (3 * seconds + 60) * len(names)
-    guest = Guest(kernel, path, "soak", script, files(kernel), append, timeout=timeout, memory=2048)
+    name = f"soak-{seconds}s"
+    guest = Guest(kernel, path, name, script, files(kernel), append, timeout=timeout, memory=2048)
     judge.check_implementation(log := guest.run(), kernel.atomics(path), kernel.fast)
     return log
 
@@ -81,27 +84,39 @@ def kernels_fault(log: Log) -> str:
     return f"{count} refcount checks failed; see {log.where}" * (count != "0")
 
 
+def logs_of(kernel: Kernel, path: str, seconds: int, append: str) -> dict[str, Log]:
+    """Run all stressors, and return the log by which to judge each."""
+    log = stress(kernel, path, STRESSORS, seconds, append)
+    logs = dict.fromkeys(STRESSORS, log)
+    late = [name for name in STRESSORS if outcome(log, name).startswith("no round")]
+    if late and not kernels_fault(log):
+        say(f"{', '.join(late)} made no round; trying {EXTRA_TIME} s longer")
+        logs |= dict.fromkeys(late, stress(kernel, path, late, seconds + EXTRA_TIME, append))
+    return logs
+
+
 def soak(kernel: Kernel, paths: Sequence[str], seconds: int, append: str = "") -> list[str]:
     """Print a table, and return what is wrong. The time is shared out among all runs."""
     each = max(1, round(seconds / len(paths) / len(STRESSORS)))
     columns, problems = [], []
     for path in paths:
         say(f"soaking {kernel.name} on {CPUS[path]}: {len(STRESSORS)} stressors, {each} s each")
-        log = stress(kernel, path, STRESSORS, each, append)
-        found = {name: outcome(log, name) for name in STRESSORS}
+        logs = logs_of(kernel, path, each, append)
+        found = {name: outcome(log, name) for name, log in logs.items()}
         failed = [name for name, text in found.items() if text.startswith(("exited", "no round"))]
-        if fault := kernels_fault(log):
+        if fault := next(filter(None, map(kernels_fault, logs.values())), ""):
             problems.append(f"{path}: {fault}")
         elif failed:
             say(f"{', '.join(failed)} did not pass; trying the same on mainline")
             control = stress(kernels.unpatched(kernel), path, failed, each)
             for name in failed:
                 if outcome(control, name).startswith("pass"):
-                    problems.append(f"{path}: {name} passes on mainline only; see {log.where}")
+                    where = logs[name].where
+                    problems.append(f"{path}: {name} passes on mainline only; see {where}")
                 elif found[name].startswith("exited"):
                     found[name] = "skipped: fails on mainline too"
         if not any(text.startswith("pass") for text in found.values()):
-            problems.append(f"{path}: no stressor ran; see {log.where}")
+            problems.append(f"{path}: no stressor ran; see {logs[STRESSORS[0]].where}")
         columns.append(found)
     print(table(("stressor", *paths), ([n, *(c[n] for c in columns)] for n in STRESSORS)))
     return problems

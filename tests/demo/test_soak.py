@@ -44,13 +44,15 @@ class Soak(unittest.TestCase):
         for path in CPUS:
             self.assertRegex("\n".join(problems), f"{path}: the kernel said 'WARNING: ")
 
-    def judged(self, patched, mainline=""):
-        """Judge two stressors by their exit codes, with no guest. "-" is 0, with no round."""
+    def judged(self, *runs, mainline=""):
+        """Judge two stressors by their exit codes, with no guest. "-" makes no round, "W" warns."""
+        runs = iter(runs)
 
         def stress(kernel, path, names, seconds, append=""):
-            codes = zip(names, patched if kernel.patched else mainline, strict=True)
+            codes = zip(names, next(runs) if kernel.patched else mainline, strict=True)
             ends = ((name, 0, 0) if code == "-" else (name, 5, code) for name, code in codes)
             text = "".join(f"@@ step {n}\n{n} {r} x\n@@ status {c}\n" for n, r, c in ends)
+            text = text.replace("@@ status W", "WARNING: CPU: 0\n@@ status 0")
             return Log(f"{text}@@ step failed_checks\n0\n@@ status 0\n@@ end\n")
 
         with mock.patch.multiple(soak, stress=stress, STRESSORS=("one", "two")):
@@ -58,18 +60,26 @@ class Soak(unittest.TestCase):
         return " ".join(problems), table
 
     def test_verdicts(self):
-        self.assertRegex(self.judged("02", "0")[0], "two passes on mainline only")
+        self.assertRegex(self.judged("02", mainline="0")[0], "two passes on mainline only")
         self.assertRegex(self.judged("44")[0], "no stressor ran")
-        for codes in (("02", "2"), ("04",)):
-            problems, table = self.judged(*codes)
+        for codes in ("02", "04"):
+            problems, table = self.judged(codes, mainline="2")
             self.assertEqual(problems, "")
             self.assertRegex(table, r"two +\| skipped")
 
     def test_a_stressor_that_stalls_on_the_patched_kernel_alone_fails(self):
-        self.assertRegex(self.judged("0-", "0")[0], "two passes on mainline only")
-        self.assertEqual(self.judged("0-", "-")[0], "")
+        self.assertRegex(self.judged("0-", "-", mainline="0")[0], "two passes on mainline only")
+        self.assertEqual(self.judged("0-", "-", mainline="-")[0], "")
+
+    def test_a_late_start_is_not_blamed_on_the_series_and_hides_no_fault(self):
+        problems, table = self.judged("0-", "0", mainline="0")
+        self.assertEqual(problems, "")
+        self.assertRegex(table, r"two +\| pass")
+        self.assertRegex(self.judged("2-", "0", mainline="0")[0], "one passes on mainline only")
+        for runs in (["W-"], ["0-", "W"]):
+            self.assertRegex(self.judged(*runs)[0], "the kernel said 'WARNING")
 
     def test_a_stressor_with_no_time_for_a_round_is_neither_passed_nor_skipped(self):
-        problems, table = self.judged("-4", "-")
+        problems, table = self.judged("-4", "-", mainline="-")
         self.assertRegex(problems, "no stressor ran")
         self.assertRegex(table, r"one +\| no round; raise DURATION.*\n.*two +\| skipped")
