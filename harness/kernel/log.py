@@ -8,8 +8,10 @@ from ..host import Error
 
 CRASH = re.compile(r"(?m)^.*(?:Internal error: |Unable to handle kernel|Kernel panic|Oops: ).*$")
 SPLAT = re.compile(r"(?m)^.*(?:WARNING: |BUG: |INFO: |detected stall).*")
-# A CPU that takes the console over repeats the message that was being written.
-REPLAY = re.compile(r"(?m)^(?:(.*)\n+)?\*\* replaying previous printk message \*\*\n(?(1)(?=\1))")
+# A CPU that takes the console over repeats the message that was being written, from its first line.
+REPLAY = re.compile(
+    r"(?m)^(?:((?:.+\n){0,3}.*)\n+)?\*\* replaying previous printk message \*\*\n(?(1)(?=\1))"
+)
 
 
 def without_replays(text: str) -> str:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The judge, against logs saved from real guests and against damaged copies of them."""
 
+import re
 import unittest
 from pathlib import Path
 
@@ -57,13 +58,17 @@ class Judge(unittest.TestCase):
                 self.assertIn(cause, found[TRIGGER])
 
     def test_a_message_that_the_console_replays_counts_once(self):
-        line = f"refcount_t: {judge.FROM_ZERO}.\n"
-        for written in (line, line[:15] + "\n", line + "\n", ""):
-            replayed = GOOD.replace(line, written + REPLAYING + line)
+        message = re.search(rf"refcount_t: {judge.FROM_ZERO}.\ncounter at .*\n", GOOD)[0]
+        parts = [f"{message[:cut]}\n" for cut in range(1, len(message) + 1)]
+        for written in ("", message, *parts):
+            replayed = GOOD.replace(message, written + REPLAYING + message)
             self.assertNotEqual(replayed, GOOD)
             self.assertEqual(without_replays(replayed), GOOD)
-        twice = GOOD.replace(line, line * 2)
+        twice = GOOD.replace(message, message * 2)
         self.assertEqual(without_replays(twice), twice)
+        # A real second report is not taken for the part that was written.
+        replayed = GOOD.replace(message, f"{message}{message[:15]}\n{REPLAYING}{message}")
+        self.assertEqual(without_replays(replayed), twice)
 
     def test_the_wrong_cpu_path_fails(self):
         self.assert_all_fail(problems(GOOD, "LL/SC"), "the CPU uses LSE atomics, not LL/SC")
