@@ -104,7 +104,8 @@ def soak(kernel: Kernel, paths: Sequence[str], seconds: int, append: str = "") -
         logs = logs_of(kernel, path, each, append)
         found = {name: outcome(log, name) for name, log in logs.items()}
         failed = [name for name, text in found.items() if text.startswith(("exited", "no round"))]
-        if fault := next(filter(None, map(kernels_fault, logs.values())), ""):
+        boots = dict.fromkeys(logs.values())
+        if fault := next(filter(None, map(kernels_fault, boots)), ""):
             problems.append(f"{path}: {fault}")
         elif failed:
             say(f"{', '.join(failed)} did not pass; trying the same on mainline")
