@@ -84,15 +84,26 @@ def kernels_fault(log: Log) -> str:
     return f"{count} refcount checks failed; see {log.where}" * (count != "0")
 
 
-def logs_of(kernel: Kernel, path: str, seconds: int, append: str) -> dict[str, Log]:
-    """Run all stressors, and return the log by which to judge each."""
+def runs_of(kernel: Kernel, path: str, seconds: int, append: str) -> dict[str, tuple[Log, int]]:
+    """Run all stressors. Return for each the log by which to judge it, and the time that it had."""
     log = stress(kernel, path, STRESSORS, seconds, append)
-    logs = dict.fromkeys(STRESSORS, log)
+    runs = dict.fromkeys(STRESSORS, (log, seconds))
     late = [name for name in STRESSORS if outcome(log, name).startswith("no round")]
     if late and not kernels_fault(log):
         say(f"{', '.join(late)} made no round; trying {EXTRA_TIME} s longer")
-        logs |= dict.fromkeys(late, stress(kernel, path, late, seconds + EXTRA_TIME, append))
-    return logs
+        seconds += EXTRA_TIME
+        runs |= dict.fromkeys(late, (stress(kernel, path, late, seconds, append), seconds))
+    return runs
+
+
+def passing_on_mainline(kernel: Kernel, path: str, times: dict[str, int]) -> list[str]:
+    """Give each stressor the same time on mainline, and return those that pass there."""
+    passing = []
+    for seconds in sorted(set(times.values())):
+        names = [name for name in times if times[name] == seconds]
+        control = stress(kernels.unpatched(kernel), path, names, seconds)
+        passing += [name for name in names if outcome(control, name).startswith("pass")]
+    return passing
 
 
 def soak(kernel: Kernel, paths: Sequence[str], seconds: int, append: str = "") -> list[str]:
@@ -101,7 +112,8 @@ def soak(kernel: Kernel, paths: Sequence[str], seconds: int, append: str = "") -
     columns, problems = [], []
     for path in paths:
         say(f"soaking {kernel.name} on {CPUS[path]}: {len(STRESSORS)} stressors, {each} s each")
-        logs = logs_of(kernel, path, each, append)
+        runs = runs_of(kernel, path, each, append)
+        logs = {name: log for name, (log, _) in runs.items()}
         found = {name: outcome(log, name) for name, log in logs.items()}
         failed = [name for name, text in found.items() if text.startswith(("exited", "no round"))]
         boots = dict.fromkeys(logs.values())
@@ -109,9 +121,9 @@ def soak(kernel: Kernel, paths: Sequence[str], seconds: int, append: str = "") -
             problems.append(f"{path}: {fault}")
         elif failed:
             say(f"{', '.join(failed)} did not pass; trying the same on mainline")
-            control = stress(kernels.unpatched(kernel), path, failed, each)
+            passing = passing_on_mainline(kernel, path, {name: runs[name][1] for name in failed})
             for name in failed:
-                if outcome(control, name).startswith("pass"):
+                if name in passing:
                     where = logs[name].where
                     problems.append(f"{path}: {name} passes on mainline only; see {where}")
                 elif found[name].startswith("exited"):

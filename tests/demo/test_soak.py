@@ -46,9 +46,10 @@ class Soak(unittest.TestCase):
 
     def judged(self, *runs, mainline=""):
         """Judge two stressors by their exit codes, with no guest. "-" makes no round, "W" warns."""
-        runs = iter(runs)
+        runs, self.times = iter(runs), {}
 
         def stress(kernel, path, names, seconds, append=""):
+            self.times |= {(name, kernel.patched): seconds for name in names}
             codes = zip(names, next(runs) if kernel.patched else mainline, strict=True)
             ends = ((name, 0, 0) if code == "-" else (name, 5, code) for name, code in codes)
             text = "".join(f"@@ step {n}\n{n} {r} x\n@@ status {c}\n" for n, r, c in ends)
@@ -78,6 +79,11 @@ class Soak(unittest.TestCase):
         self.assertRegex(self.judged("2-", "0", mainline="0")[0], "one passes on mainline only")
         for runs in (["W-"], ["0-", "W"]):
             self.assertRegex(self.judged(*runs)[0], "the kernel said 'WARNING")
+
+    def test_mainline_gets_the_time_that_each_failed_stressor_had(self):
+        self.assertEqual(self.judged("2-", "2", mainline="2")[1].count("fails on mainline too"), 2)
+        for name, seconds in (("one", 1), ("two", 1 + soak.EXTRA_TIME)):
+            self.assertEqual((self.times[name, True], self.times[name, False]), (seconds, seconds))
 
     def test_a_stressor_with_no_time_for_a_round_is_neither_passed_nor_skipped(self):
         problems, table = self.judged("-4", "-", mainline="-")
