@@ -6,7 +6,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import compiler, host
@@ -115,6 +115,16 @@ class Kernel:
         host.run_long(f"{self.name}: {log}", path, *command, cwd=src or self.src, env=BUILD_ENV)
         return path.read_text(errors="replace")
 
+    def copy_preset(self) -> None:
+        """Start from the preset's .config and Kbuild's own programs, which kernels can share."""
+        name = f"{self.preset}-{self.tree}-{self.arch}-{self.compiler.name}"
+        shared = replace(self, name=name, fragments=(), headers=None)
+        shared.out.mkdir(parents=True, exist_ok=True)
+        with host.alone_in(shared.out):
+            make_preset(shared)
+            shutil.copytree(shared.out / "scripts", self.out / "scripts", dirs_exist_ok=True)
+            shutil.copy(shared.out / ".config", self.out)
+
     def configure(self) -> None:
         host.need(*host.BASIC)
         compiler.check(self.compiler)
@@ -138,7 +148,9 @@ class Kernel:
             shutil.rmtree(self.out / "external", ignore_errors=True)
             if self.start:
                 host.write_if_changed(self.out / ".config", start.encode())
-            self.make("olddefconfig" if self.start else self.preset, log="configure")
+                self.make("olddefconfig", log="configure")
+            else:
+                self.copy_preset()
             (self.out / "start.config").write_text(text_of(self.config))
             merge = self.src / "scripts/kconfig/merge_config.sh"
             (self.out / "wanted.config").write_text(text)
@@ -151,6 +163,12 @@ class Kernel:
         """Return the lines of the fragments that the starting configuration lacked."""
         names = differences(self.wanted, options((self.out / "start.config").read_text()))
         return text_of({name: self.wanted[name] for name in names}).splitlines()
+
+
+@functools.cache
+def make_preset(kernel: Kernel) -> None:
+    drop_unfinished(kernel.out)
+    kernel.make(kernel.preset, "scripts", log="configure")
 
 
 @functools.cache
