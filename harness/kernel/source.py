@@ -170,6 +170,8 @@ def apply(settings: Settings, files: Sequence[Path]) -> str:
     commit = mainline(settings)
     with scratch(settings.cache, "am") as work:
         git(work, "init", "-q")
+        # Or git would write all 90,000 names again for each patch.
+        git(work, "config", "core.splitIndex", "true")
         objects = {"GIT_OBJECT_DIRECTORY": str(store(settings.cache) / "objects")}
         sparse_checkout(work, commit, ["Makefile", *touched(files)], **objects)
         try:
