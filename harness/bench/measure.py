@@ -89,7 +89,9 @@ def one_compiler(settings: Settings, tools: Compiler, sides: Sequence[str]) -> d
     return found
 
 
-def lkdtm_timing(settings: Settings, tools: Compiler) -> dict[str, Any]:
+def lkdtm_timing(
+    settings: Settings, tools: Compiler, columns: Sequence[str] = ("atomic_t", "mainline", "series")
+) -> dict[str, Any]:
     """Return the instructions, in millions, of LKDTM's two timing triggers."""
 
     def one(job: tuple[str, str]) -> int:
@@ -102,7 +104,7 @@ def lkdtm_timing(settings: Settings, tools: Compiler) -> dict[str, Any]:
         before, after = map(float, re.findall(r"(?m)^(\d+\.\d+) \d", text))
         return round((after - before) * 1000)
 
-    jobs = [(column, path) for column in ("atomic_t", "mainline", "series") for path in CPUS]
+    jobs = [(column, path) for column in columns for path in CPUS]
     table = nested()
     with ThreadPoolExecutor(settings.jobs) as pool:
         for (column, path), millions in zip(jobs, pool.map(one, jobs), strict=True):

@@ -83,7 +83,7 @@ class Counts(unittest.TestCase):
         self.assertGreater(compared, 70)
 
     def test_lkdtms_timing_trigger(self):
-        timing = {"cc": measure.lkdtm_timing(SETTINGS, SETTINGS.compiler)}
+        timing = {"cc": measure.lkdtm_timing(SETTINGS, SETTINGS.compiler, ("mainline", "series"))}
         self.assertGreater(timing["cc"]["series"]["LSE"], 1000)
         self.assertEqual(limits.missed({**counted(), "lkdtm_timings": timing}), [])
 
