@@ -51,10 +51,19 @@ def check_soak(case, kernel, seconds, append=""):
         case.assertRegex(table, rf"\| {name} .*pass \(")
 
 
+def check_resolved(case, kernel, targets):
+    """In place of a link: what the series refers to, it has defined by now. Return that."""
+    listing = host.run("aarch64-linux-gnu-nm", *targets, cwd=kernel.out)
+    names = re.findall(r"(?m) (\w) (\w*(?:refcount|REFCOUNT|lockref|ledger|_lse_)\w*)$", listing)
+    defined = {name for kind, name in names if kind != "U"}
+    case.assertEqual({name for _, name in names} - defined, set())
+    return defined
+
+
 def check_defconfig(case, settings):
     """The options of the tests pull in headers that can hide a missing one, so go twice."""
     touched = source.touched(source.patches(settings.patch_dir))
-    objects = [name[:-1] + "o" for name in touched if name.endswith(".c")]
+    objects = [name[:-1] + "o" for name in touched if name.endswith((".c", ".S"))]
     optional = "kunit|_test|lkdtm|refcount_(trace|ledger)|fault-inject"
     plain = [name for name in objects if not re.search(optional, name)]
     everything = ("fast", "lse-only", "all-options")
@@ -64,7 +73,7 @@ def check_defconfig(case, settings):
         )
         kernel.configure()
         kernel.make("KCFLAGS=-Werror", *targets)
-        case.assertTrue(all((kernel.out / target).exists() for target in targets))
+        case.assertIn("refcount_warn_saturate", check_resolved(case, kernel, targets))
 
 
 @functools.cache

@@ -43,8 +43,8 @@ LSE_ONLY = matrix(SETTINGS, "lse-only", CLANG_22, (*TESTED, *NO_LL_SC), ("kcsan"
 HARDENED = matrix(SETTINGS, "hardened", CLANG_19, TESTED, ["clang-hardened"])
 X86 = matrix(SETTINGS, "x86", X86_GCC, ("guest", "lean", "suites", "debug", "workload"), ["x86"])
 LONG_TERM = {
-    "6.18": Kernel(on_base("6.18"), "suites", (*TESTED, "debug"), SETTINGS.compiler),
-    "6.12": kernels.demo(on_base("6.12")),
+    base: Kernel(on_base(base), "suites", (*TESTED, "debug"), SETTINGS.compiler)
+    for base in ("6.18", "6.12")
 }
 NO_BUG = matrix(on_base("6.12"), "lse-only", GCC, (*SMALL, "suites", *NO_LL_SC), ["no-bug"])
 
@@ -63,12 +63,12 @@ def whole_config(kernel):
     return (kernel.out / ".config").read_text()
 
 
-def at_commit(kernel, commit):
+def at_commit(kernel, commit, configure=True):
     """Return Kbuild for another commit, with as much of a kernel's configuration as that has."""
-    config = whole_config(kernel)
-    (kernel.out / ".config").write_text(config)
     make = functools.partial(kernel.make, src=source.checkout(SETTINGS, "each-patch", commit))
-    make("olddefconfig")
+    if configure:
+        (kernel.out / ".config").write_text(whole_config(kernel))
+        make("olddefconfig")
     return make
 
 

@@ -11,6 +11,7 @@ from harness.kernel import source
 from harness.kernel.build import Kernel
 from harness.postings import POSTINGS, posting_of
 
+from ..helpers.checks import check_resolved
 from ..helpers.common import DEMO, SETTINGS
 from ..helpers.kernels import HOOKED, PAGE, at_commit
 
@@ -23,21 +24,10 @@ def objects(names):
     return {str(Path(name).with_suffix(".o")) for name in names if name.endswith((".c", ".S"))}
 
 
-def check_resolved(case, targets):
-    """In place of a link: what the series refers to, it has defined by now. Return that."""
-    listing = host.run("aarch64-linux-gnu-nm", *targets, cwd=KERNEL.out)
-    names = re.findall(r"(?m) (\w) (\w*(?:refcount|REFCOUNT|lockref|ledger|_lse_)\w*)$", listing)
-    defined = {name for kind, name in names if kind != "U"}
-    case.assertEqual({name for _, name in names} - defined, set())
-    return defined
-
-
 class EachPatch(unittest.TestCase):
-    def warnings(self, commit, targets):
+    def warnings(self, commit, targets, configure=True):
         """Compile with W=1, and with all options that exist at that commit."""
-        make = at_commit(KERNEL, commit)
-        for name in targets:
-            (KERNEL.out / name).unlink(missing_ok=True)
+        make = at_commit(KERNEL, commit, configure)
         # The handler comes a few patches before the option that selects it.
         output = make("W=1", "KCFLAGS=-DCONFIG_REFCOUNT_TRAP=1", *targets)
         return {re.sub(r":\d+", "", line) for line in re.findall(r"(?im)^.*\bwarning:.*", output)}
@@ -49,15 +39,19 @@ class EachPatch(unittest.TestCase):
         mainline = source.mainline(SETTINGS)
         series = f"{mainline}..{source.patched(SETTINGS)}"
         built = {*ALWAYS, *objects(git("diff", "--name-only", "--diff-filter=M", series))}
+        for name in built:
+            (KERNEL.out / name).unlink(missing_ok=True)
         known = self.warnings(mainline, built)
         for commit in git("rev-list", "--reverse", series):
             changed = git("diff", "--name-only", f"{commit}~", commit)
-            if not any(name.endswith((".c", ".h")) for name in changed):
+            kconfig = any("Kconfig" in name for name in changed)
+            if not kconfig and not any(name.endswith((".c", ".h")) for name in changed):
                 continue
             with self.subTest(git("log", "-1", "--format=%s", commit)[0]):
                 built |= objects(changed)
-                self.assertEqual(self.warnings(commit, {*ALWAYS, *objects(changed)}) - known, set())
-                check_resolved(self, built)
+                warnings = self.warnings(commit, {*ALWAYS, *objects(changed)}, kconfig)
+                self.assertEqual(warnings - known, set())
+                check_resolved(self, KERNEL, built)
 
 
 class EachPosting(unittest.TestCase):
@@ -82,7 +76,7 @@ class EachPosting(unittest.TestCase):
                 part = [p for p in everything if posting_of(p) in (name, *POSTINGS[name])]
                 targets = {*ALWAYS, *objects(source.touched(part))}
                 at_commit(kernel, source.apply(SETTINGS, part))("KCFLAGS=-Werror", *targets)
-                self.assertIn(symbol, check_resolved(self, targets))
+                self.assertIn(symbol, check_resolved(self, KERNEL, targets))
 
 
 class Documentation(unittest.TestCase):
