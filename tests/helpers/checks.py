@@ -7,6 +7,7 @@ import io
 import re
 import textwrap
 from collections import Counter
+from pathlib import Path
 from unittest import mock
 
 from harness import host
@@ -51,6 +52,10 @@ def check_soak(case, kernel, seconds, append=""):
         case.assertRegex(table, rf"\| {name} .*pass \(")
 
 
+def objects(names):
+    return {str(Path(name).with_suffix(".o")) for name in names if name.endswith((".c", ".S"))}
+
+
 def check_resolved(case, kernel, targets):
     """In place of a link: what the series refers to, it has defined by now. Return that."""
     listing = host.run("aarch64-linux-gnu-nm", *targets, cwd=kernel.out)
@@ -62,12 +67,11 @@ def check_resolved(case, kernel, targets):
 
 def check_defconfig(case, settings):
     """The options of the tests pull in headers that can hide a missing one, so go twice."""
-    touched = source.touched(source.patches(settings.patch_dir))
-    objects = [name[:-1] + "o" for name in touched if name.endswith((".c", ".S"))]
+    touched = objects(source.touched(source.patches(settings.patch_dir)))
     optional = "kunit|_test|lkdtm|refcount_(trace|ledger)|fault-inject"
-    plain = [name for name in objects if not re.search(optional, name)]
+    plain = [name for name in touched if not re.search(optional, name)]
     everything = ("fast", "lse-only", "all-options")
-    for name, fragments, targets in (("", ("fast",), plain), ("-all", everything, objects)):
+    for name, fragments, targets in (("", ("fast",), plain), ("-all", everything, touched)):
         kernel = Kernel(
             settings, f"defconfig{name}", fragments, settings.compiler, preset="defconfig"
         )

@@ -4,24 +4,19 @@
 import re
 import unittest
 from dataclasses import replace
-from pathlib import Path
 
 from harness import host
 from harness.kernel import source
 from harness.kernel.build import Kernel
 from harness.postings import POSTINGS, posting_of
 
-from ..helpers.checks import check_resolved
+from ..helpers.checks import check_resolved, objects
 from ..helpers.common import DEMO, SETTINGS
 from ..helpers.kernels import HOOKED, PAGE, at_commit
 
 KERNEL = Kernel(SETTINGS, "each-patch", (*HOOKED, "debug"))
 # Users of the headers, to go with the files that a patch touches itself.
 ALWAYS = ["lib/refcount.o", "lib/lockref.o", "lib/klist.o", "kernel/pid.o"]
-
-
-def objects(names):
-    return {str(Path(name).with_suffix(".o")) for name in names if name.endswith((".c", ".S"))}
 
 
 class EachPatch(unittest.TestCase):
