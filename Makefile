@@ -26,7 +26,7 @@ help:
 	@echo 'make dist          write mboxes and a source tarball, in dist/'
 	@echo 'make tree          check out the series as commits, in linux/'
 	@echo 'make export        write those commits back to patches/'
-	@echo 'make backports     record how the older bases differ from the newest'
+	@echo 'make backports     record how the other bases differ from the default one'
 	@echo 'make test          run the tests; test-full adds the slow ones'
 	@echo 'make test-hunt     rank old driver bugs, and check the fixes in hunt/'
 	@echo 'make lint          run ruff, mypy and shellcheck'

@@ -5,29 +5,30 @@ A line "# posting: NAME" in the series file starts each.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 # In the order of the series, each with all the postings that it needs.
 POSTINGS: dict[str, tuple[str, ...]] = {
     "fixes": (),
-    "arm64": (),
+    "tuning": ("fixes",),
+    "arm64": ("fixes", "tuning"),
     "lkdtm": (),
     "lockref": (),
-    "tuning": ("fixes", "arm64"),
     "lse-only": (),
-    "monitoring": ("fixes", "arm64", "tuning"),
-    "ledger": ("fixes", "arm64", "tuning", "monitoring"),
+    "monitoring": ("fixes", "tuning", "arm64"),
+    "ledger": ("fixes", "tuning", "arm64", "monitoring"),
 }
 # For those who carry the series, and in no posting.
 DOWNSTREAM = "downstream"
 GROUPS = {
-    "core": ("fixes", "arm64", "lkdtm", "lockref"),
+    "core": ("fixes", "tuning", "arm64", "lkdtm", "lockref"),
     "generic": ("monitoring", *POSTINGS["monitoring"]),
+    # It gives the kernel a release number, which stands for the whole series.
+    DOWNSTREAM: (*POSTINGS, DOWNSTREAM),
 }
 HALVES = ("refcount", "lockref")
-# A tree with only the fixes is taken for a stable release that has them.
-PARTS = tuple(name for name in dict.fromkeys((*GROUPS, *HALVES, *POSTINGS)) if name != "fixes")
+PARTS = tuple(dict.fromkeys((*GROUPS, *HALVES, *POSTINGS)))
 
 
 def sections(lines: Iterable[str]) -> dict[str, str]:
@@ -59,15 +60,6 @@ def is_fix(patch: Path) -> bool:
     return "-refcount-Saturate-" in patch.name
 
 
-def bring_fixes(patches: Collection[Path]) -> bool:
-    """Are these from a part that comes with the fixes?"""
-    names = {
-        "lockref" if half_of(p) == "lockref" else posting_of(p) for p in patches if not is_fix(p)
-    }
-    core = set(GROUPS["core"]) - {"fixes"}
-    return names >= core or bool(names - core - {"lse-only"})
-
-
 def half_of(patch: Path) -> str:
     return "lockref" if "-lockref-" in patch.name else "refcount"
 
@@ -76,3 +68,24 @@ def in_part(patch: Path, part: str) -> bool:
     """A part has what it needs. A half has its downstream patches, and the others have none."""
     postings = GROUPS.get(part, (part, *POSTINGS.get(part, ())))
     return part in ("", half_of(patch)) or posting_of(patch) in postings
+
+
+def own_to(patch: Path, part: str) -> bool:
+    """Is a patch the part's own, and not one that it brings along? The fixes are nobody else's."""
+    if is_fix(patch) or part == "fixes":
+        return is_fix(patch) and part == "fixes"
+    if part in ("", "core", *HALVES):
+        return in_part(patch, part)
+    return posting_of(patch) == {"generic": "monitoring"}.get(part, part)
+
+
+def needs(patch: Path, other: Path) -> bool:
+    """Does a patch build on one of another posting?"""
+    its = posting_of(patch)
+    return its != posting_of(other) and half_of(patch) == half_of(other) and in_part(other, its)
+
+
+def unit_of(patch: Path) -> tuple[str, str]:
+    """Patches that a tree has all or none of share this. Some stand alone, or can be dropped."""
+    alone = is_fix(patch) or "-Follow-" in patch.name
+    return patch.name if alone else posting_of(patch), half_of(patch)

@@ -10,14 +10,14 @@ from typing import TypeVar
 
 from .compiler import CROSS, Compiler
 from .host import ROOT, Error, say
-from .postings import PARTS
+from .postings import PARTS, listing, sections
 
 T = TypeVar("T")
 # Only the CPU model chooses between the two kinds of atomics.
 CPUS = {"LSE": "neoverse-n1", "LL/SC": "cortex-a57"}
 DEFAULT_BASE = "7.3"
-# The oldest release that each series is known to apply to. make check-stable tries them.
-OLDEST = {"7.3": "7.3.4", "6.18": "6.18.5", "6.12": "6.12.116"}
+# The oldest release that each series is meant to apply to. make check-stable tries them.
+OLDEST = {"7.4": "7.4", "7.3": "7.3.4", "6.18": "6.18.5", "6.12": "6.12.116"}
 # Those before which it is known not to.
 FIRM = ("6.12",)
 # A shell often has these set for something else, so they count only on the command line.
@@ -37,9 +37,18 @@ def check_release(version: str) -> None:
 
 
 def bases(folder: Path = ROOT / "patches") -> list[str]:
-    """Return the kernels that have a series, newest first."""
+    """Return the kernels that have a series: the one that it is written on, then newest first."""
     names = (path.parent.name for path in folder.glob("*/series"))
-    return sorted(names, key=lambda name: [int(n) for n in re.findall(r"\d+", name)], reverse=True)
+    return sorted(
+        names, key=lambda name: (name != DEFAULT_BASE, [-int(n) for n in re.findall(r"\d+", name)])
+    )
+
+
+def lacking(folder: Path) -> list[str]:
+    """Return the postings that have not been carried over to a base's folder."""
+    first = folder.with_name(bases(folder.parent)[0])
+    every, own = (dict.fromkeys(sections(listing(f)).values()) for f in (first, folder))
+    return [name for name in every if name not in own]
 
 
 @dataclass(frozen=True)

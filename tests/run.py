@@ -11,13 +11,14 @@ from harness import host, settings
 from harness.host import ROOT
 from harness.table import table
 
+from .helpers.common import SETTINGS
 from .helpers.kernels import building_ahead
 
 # What each target runs, by what the tests need.
 FOLDERS = {
     "lint": ("lint",),
     "test": ("plain", "demo"),
-    "test-full": ("plain", "demo", "matrix"),
+    "test-full": ("plain", "demo", "core", "matrix"),
     "test-hunt": ("hunt",),
 }
 
@@ -54,10 +55,13 @@ def flatten(suite):
 
 
 def main(target):
-    only, loader = list(settings.read(os.environ).only), unittest.TestLoader()
+    only, loader = list(SETTINGS.only), unittest.TestLoader()
     pattern = "lint.py" if target == "lint" else "test_*.py"
     tests = list(flatten(loader.discover(str(ROOT / "tests"), pattern, str(ROOT))))
     order = FOLDERS[target]
+    if target in ("test", "test-full") and (missing := settings.lacking(SETTINGS.patch_dir)):
+        host.say(f"{SETTINGS.base} lacks {' and '.join(missing)}, so only tests/core/ runs")
+        order = ("core",)
     tests = [test for folder in order for test in tests if test.id().startswith(f"tests.{folder}.")]
     # Its kernels are the last to be built.
     tests.sort(key=lambda test: ".test_configurations." in test.id())
@@ -67,7 +71,7 @@ def main(target):
 
     Progress.total, start = len(tests), os.times()
     runner = unittest.TextTestRunner(sys.stdout, verbosity=2, resultclass=Progress)
-    with building_ahead() if target == "test-full" and not only else contextlib.nullcontext():
+    with building_ahead() if "matrix" in order and not only else contextlib.nullcontext():
         result = runner.run(unittest.TestSuite(tests))
     print(table(("test", "seconds", "CPU seconds"), result.rows))
     print("{} s of wall time, {} s of CPU time".format(*since(start)))

@@ -20,8 +20,6 @@ EXCESS = {
 # Mainline's has no check at all, which is the bug that the first patch fixes. It may take as
 # much as the form that mainline does check.
 UNCHECKED_IN_MAINLINE = {"inc_not_zero_acquire": "inc_not_zero"}
-# Only a negative operand gets there in mainline. With the fix, GCC lays the loop out differently.
-WINDOW_EXCESS = {("core", "add_not_zero_acquire from 2"): 1}
 
 
 def percent(before: float, after: float) -> float:
@@ -52,7 +50,7 @@ def windows(results: Results, compiler: str) -> Iterator[str]:
     for case, row in results.get("windows", {}).get(compiler, {}).items():
         for column, cell in row.items():
             for path, got in cell.items():
-                if got > (limit := row["mainline"][path] + WINDOW_EXCESS.get((column, case), 0)):
+                if got > (limit := row["mainline"][path]):
                     yield f"{column}: the window of {case} ({path}) is {got}, not {limit}"
 
 

@@ -182,6 +182,7 @@ def main(settings: Settings) -> None:
     chosen = toolchains(settings, settings.compilers)
     quick = toolchains(settings, [w for w in settings.quick_compilers if w not in chosen])
     first = next(iter(chosen.values()))
+    kernels.bench(settings, first, "lse-only").configure()  # A base may lack that part.
     out = settings.out or host.ROOT / "bench-results"
     out.mkdir(parents=True, exist_ok=True)
     own = [kernels.unpatched(mine := chosen_kernel(settings)), mine] if settings.config else []

@@ -12,7 +12,7 @@ from pathlib import Path
 from .. import compiler, host
 from ..compiler import GCC, X86_GCC, Compiler
 from ..host import ROOT, Arg, Error, run, say
-from ..settings import Settings
+from ..settings import Settings, lacking
 from . import source
 from .kconfig import check_options, differences, options, read_users, text_of
 
@@ -126,6 +126,8 @@ class Kernel:
             shutil.copy(shared.out / ".config", self.out)
 
     def configure(self) -> None:
+        for name in (name for name in lacking(self.settings.patch_dir) if name in self.fragments):
+            raise Error(f"this needs the part '{name}', which {self.settings.patch_dir} lacks")
         host.need(*host.BASIC)
         compiler.check(self.compiler)
         if self.start or self.preset != "tinyconfig":

@@ -118,8 +118,12 @@ def shell(settings: Settings) -> None:
     if files:
         append = "refcount_ledger=all"
         welcome = WELCOME_MODULE.format(load_and_unload(files))
+    if repeater(kernel).exists():
+        files.append(repeater(kernel))
+    else:
+        welcome = "debugfs is mounted. Leave with exit, or Ctrl-A X."
     script = f"echo {shlex.quote(welcome)}; setsid cttyhack sh"
-    files += [repeater(kernel), program(kernel, "lockref-sweep")]
+    files.append(program(kernel, "lockref-sweep"))
     guest = Guest(kernel, settings.cpu, "shell", script, files, append)
     log = str(guest.log_path).replace(",", ",,")
     console = ("-chardev", f"stdio,id=tty,mux=on,signal=off,logfile={log}", "-mon", "tty")

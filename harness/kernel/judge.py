@@ -92,7 +92,7 @@ def check_origin(trigger: str, text: str, fast: bool, echoes: bool) -> None:
     if any(len(lines) != reports for lines in found):
         raise Error("the WARNING lines are not one from lib/refcount.c for each message")
     sites = PC.findall(text)
-    if any(site.startswith("refcount_warn_saturate") == fast for site in sites):
+    if any(site.startswith("refcount_") == fast for site in sites):
         raise Error(f"not raised by {'the trap' if fast else 'generic code'}")
     held = [int(v) for v in re.findall(r"(?m)^counter at \S+ held (-?\d+) ", text)]
     if len(held) != reports:

@@ -13,14 +13,15 @@ from pathlib import Path
 from .. import host
 from ..host import Error, say
 from ..kernel import source
-from ..postings import bring_fixes, half_of, in_part, is_fix, posting_of, subject
-from ..settings import Settings, check_release, choose_base
+from ..postings import half_of, in_part, is_fix, needs, own_to, posting_of
+from ..settings import Settings, check_release, choose_base, lacking
 from . import checkout
 from .checkout import users_git
 from .survey import RELEASE_FILE, Piece, pieces, release_of, survey
 
-# It lists the fixes that a tree had before the series, for unapply to leave in.
-NOTE = ".arm64-fast-refcount-keep"
+
+def content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
 
 
 class Tree:
@@ -30,14 +31,16 @@ class Tree:
         self.patches = source.patches(settings.patches / base)
         self.fuzz = ["-C1"] * (not self.version.startswith(f"{base}."))
         self.checkout = (path / ".git").exists() and bool(users_git(path, "ls-files", "Makefile"))
-        self.names = names = [NOTE, *source.touched(self.patches)]
+        self.names = names = source.touched(self.patches)
         if self.checkout and changing:
             checkout.check_clean(path, names)
         if changing:
             shutil.rmtree(path / host.DRAFTS, ignore_errors=True)
         source.git(work, "init", "-q")
-        for name in (name for name in names if (path / name).is_file()):
-            host.write_if_changed(work / name, (path / name).read_bytes())
+        self.read = {name: content(path / name) for name in names}
+        for name, data in self.read.items():
+            if data is not None:
+                host.write_if_changed(work / name, data)
         if self.checkout:
             # Git has those that a sparse checkout leaves out, and has them with LF line ends.
             known, edited = (users_git(path, "ls-files", o, *names).split() for o in ("-c", "-m"))
@@ -47,8 +50,6 @@ class Tree:
         source.git(copy, "init", "-q")
         self.there, self.altered = survey(copy, self.patches, *self.fuzz)
         self.begun = {piece.patch for piece in self.there}
-        # The fixes that no part of the series can have brought.
-        self.own = [p for p in self.there if is_fix(p.patch) and not bring_fixes(self.begun)]
         if self.altered and changing:
             raise Error(self.foreign())
 
@@ -63,12 +64,6 @@ class Tree:
             "KERNEL=... PATCHES=folder' with the patches/ folder that it came from"
         )
 
-    def note(self, names: Sequence[str]) -> Piece:
-        head = "Subject: Note the fixes that were here before arm64-fast-refcount\n\n---"
-        diff = ("--- /dev/null", f"+++ b/{NOTE}", f"@@ -0,0 +1,{len(names)} @@")
-        (self.work / "note").write_text("\n".join([head, *diff, *(f"+{n}" for n in names), ""]))
-        return Piece(self.work / "note", NOTE)
-
     def change(self, steps: Sequence[Piece], *options: str, title: str = "") -> None:
         for piece in steps:
             try:
@@ -82,8 +77,11 @@ class Tree:
         host.check_writable(files)
         if self.checkout:
             checkout.commit(self.path, steps, self.work, *self.fuzz, *options, title=title)
-        else:
-            host.replace_files(self.path, files)
+            return
+        for name in (piece.file for piece in steps):
+            if content(self.path / name) != self.read[name]:
+                raise Error(f"{self.path / name} was saved meanwhile; nothing has been changed")
+        host.replace_files(self.path, files)
 
 
 @contextlib.contextmanager
@@ -99,18 +97,18 @@ def status(settings: Settings) -> None:
     with users_tree(settings, "status") as tree:
         if tree.altered:
             return print(tree.foreign())
-        lacking = [piece for piece in pieces(tree.patches) if piece not in tree.there]
+        absent = [piece for piece in pieces(tree.patches) if piece not in tree.there]
         release = release_of(tree.patches) or "1 or 2"
-        what = f"with {'part' if lacking else 'all'} of release {release}"
+        what = f"with {'part' if absent else 'all'} of release {release}"
         print(
             f"{tree.path} is Linux {tree.version}",
-            "without the series" * (tree.there == tree.own) or what,
+            "without the series" if all(map(is_fix, tree.begun)) else what,
         )
         have, every = [posting_of(p) for p in sorted(tree.begun)], [*map(posting_of, tree.patches)]
         counts = {name: (have.count(name), every.count(name)) for name in have}
         if parts := [name + f" ({a} of {b} patches)" * (a != b) for name, (a, b) in counts.items()]:
             print("parts:", ", ".join(parts))
-        for patch, file in (piece for piece in lacking if piece.patch in tree.begun):
+        for patch, file in (piece for piece in absent if piece.patch in tree.begun):
             print(f"{file} lacks {patch.name}; if a run was killed, run it again")
         if tree.checkout and users_git(tree.path, "status", "--porcelain", "--", *tree.names):
             print("the files differ from HEAD, by an edit or a killed run; see git status")
@@ -120,14 +118,18 @@ def status(settings: Settings) -> None:
 
 def apply(settings: Settings) -> None:
     with users_tree(settings, "apply") as tree:
+        folder = tree.patches[0].parent
+        if missing := lacking(folder):
+            lack = f"the series for {folder.name} lacks these parts: {', '.join(missing)}"
+            if settings.part in missing:
+                raise Error(lack)
+            say(lack)
         wanted = pieces([patch for patch in tree.patches if in_part(patch, settings.part)])
         if not (steps := [piece for piece in wanted if piece not in tree.there]):
             if settings.part:  # It may have come with a part that needs it.
                 return say(f"PART={settings.part} is already applied to {tree.path}")
             raise Error(f"the series is already applied to {tree.path}")
         patches = {piece.patch for piece in steps}
-        if tree.own and not (tree.work / NOTE).exists():
-            steps.insert(0, tree.note([subject(piece.patch.name) for piece in tree.own]))
         tree.change(steps)
         how = "as commits" if tree.checkout else "which is no git checkout"
         say(f"applied {len(patches)} patches to {tree.path}, {how}")
@@ -136,18 +138,19 @@ def apply(settings: Settings) -> None:
 
 
 def unapply(settings: Settings) -> None:
-    if settings.part:
-        raise Error("make unapply takes out every part; apply those that you want again afterwards")
+    """Nothing tells whose a fix is, as stable may have it too. So they go only if asked for."""
     with users_tree(settings, "unapply") as tree:
-        noted = (tree.work / NOTE).read_text().split() if (tree.work / NOTE).exists() else []
-        kept = [p for p in tree.there if p in tree.own or subject(p.patch.name) in noted]
-        if tree.checkout:
-            kept += checkout.released_fixes(tree.path, tree.there, tree.work)
-        steps = [piece for piece in tree.there[::-1] if piece not in kept]
-        if not steps and not noted:
-            raise Error(f"{tree.path} does not have the series")
-        title, count = "Remove the arm64-fast-refcount series", len({p.patch for p in steps})
-        tree.change(steps + [tree.note(noted)] * bool(noted), "--reverse", title=title)
-        say(f"took {count} patches out of {tree.path}{', in one new commit' * tree.checkout}")
-        for patch in sorted({piece.patch for piece in kept}):
-            say(f"left {patch.name} in, as that fix is not known to have come with the series")
+        going = {patch for patch in tree.begun if own_to(patch, settings.part)}
+        staying = sorted(tree.begun - going)
+        what = f"PART={settings.part} of the" if settings.part else "the"
+        fixes = "'make unapply KERNEL=... PART=fixes' takes them out"
+        if not going:
+            only = f", only fixes; {fixes}" if staying and not settings.part else ""
+            raise Error(f"{tree.path} does not have {what} series{only}")
+        if users := {posting_of(p): p for p in staying if any(needs(p, other) for other in going)}:
+            raise Error(f"first take out what builds on PART={settings.part}: {', '.join(users)}")
+        steps = [piece for piece in tree.there[::-1] if piece.patch in going]
+        tree.change(steps, "--reverse", title=f"Remove {what} arm64-fast-refcount series")
+        say(f"took {len(going)} patches out of {tree.path}{', in one new commit' * tree.checkout}")
+        if staying and not settings.part:
+            say(f"left these fixes in: {', '.join(patch.name for patch in staying)}; {fixes}")

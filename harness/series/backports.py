@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""How an older base's own copies of patches differ from those of the newest base.
+"""How a base's own copies of patches differ from those of the default base.
 
 patches/<base>/differences is the record. A fix that reaches only one side no longer matches it.
 """
@@ -22,9 +22,9 @@ def substance(patch: Path) -> list[str]:
 
 
 def differences(folder: Path) -> str:
-    newest = source.patches(folder.with_name(bases(folder.parent)[0]))
-    theirs, ours = ({subject(p.name): p for p in each} for each in (newest, source.patches(folder)))
-    lines = [f"# Written by 'make backports'. '<' is {newest[0].parent.name}, and '>' this base."]
+    home = source.patches(folder.with_name(bases(folder.parent)[0]))
+    theirs, ours = ({subject(p.name): p for p in each} for each in (home, source.patches(folder)))
+    lines = [f"# Written by 'make backports'. '<' is {home[0].parent.name}, and '>' this base."]
     for name in theirs | ours:
         if name not in ours or name not in theirs:
             lines += ["", f"{name}: only {'here' if name in ours else 'there'}"]

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ..host import Arg, Error, run, say, uninterrupted
 from ..kernel.source import EMAIL, NAME, UNFINISHED, git
-from ..postings import is_fix
 from .survey import Piece
 
 
@@ -33,19 +32,6 @@ def check_clean(tree: Path, names: Sequence[str]) -> None:
     for line in git(tree, "ls-files", "-v", "--cached", "--others", "--", *names).splitlines():
         if not line.startswith("H") and (tree / line[2:]).exists():
             raise Error(f"git does not track changes to {line[2:]} in {tree}; move it")
-
-
-def released_fixes(tree: Path, there: Sequence[Piece], work: Path) -> list[Piece]:
-    """Return the fixes that are in the release under the series, which last changed Makefile."""
-    index = {"GIT_INDEX_FILE": str(work / ".git/release")}
-    git(tree, "read-tree", git(tree, "rev-list", "-1", "HEAD", "--", "Makefile"), **index)
-
-    def released(piece: Piece) -> bool:
-        return piece.fits(tree, "--cached", "--check", "--reverse", **index)
-
-    fixes = [piece for piece in there if is_fix(piece.patch) and released(piece)]
-    # That commit is no release if it came after a part of the series.
-    return [] if fixes and any(released(p) for p in there if not is_fix(p.patch)) else fixes
 
 
 def commit(tree: Path, steps: Sequence[Piece], work: Path, *options: str, title: str = "") -> None:

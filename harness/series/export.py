@@ -85,7 +85,7 @@ def refresh_cover_letter(tree: Path, letter: Path, commits: list[str], known: se
 
 
 def store_patch(new: Path, folder: Path) -> None:
-    """Write a patch, as a link if a newer base has the same. Never write through a link."""
+    """Write a patch, as a link if an earlier base has the same. Never write through a link."""
     path, known = folder / new.name, bases(folder.parent)
     path.unlink(missing_ok=True)
     for base in known[: known.index(folder.name)]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..host import Error
 from ..kernel.source import git, touched
-from ..postings import half_of, posting_of
+from ..postings import unit_of
 
 RELEASE_FILE = "lib/arm64_fast_refcount.c"
 
@@ -62,7 +62,7 @@ def survey(copy: Path, patches: Sequence[Path], *fuzz: str) -> tuple[list[Piece]
     there = [piece for piece in every[::-1] if piece.fits(copy, "--reverse", *fuzz)][::-1]
     alike = [piece for piece in every if piece not in there and piece.resembles(copy)]
     stuck = [piece for piece in every if not piece.fits(copy, *fuzz) and piece not in there]
-    begun = {(posting_of(patch), half_of(patch)) for patch, _ in there}
-    near = [piece for piece in every if (posting_of(piece.patch), half_of(piece.patch)) in begun]
+    begun = {unit_of(piece.patch) for piece in there}
+    near = [piece for piece in every if unit_of(piece.patch) in begun]
     # One sign alone can be a conflict, a likeness or a run that was killed.
     return there, [p for p in every if (p in alike) + (p in stuck) + (p in near) > 1]

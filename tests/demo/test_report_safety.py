@@ -26,6 +26,6 @@ class Harmless(unittest.TestCase):
             module = guest_module(maker(DEMO, fast), "report_safety")
             script = "\n".join(map(step.format, CASES))
             log = boot(DEMO, "LSE", "report_safety", script, module, timeout=90)
-            self.assertNotEqual("pc : refcount_warn_saturate" in log.step("lookups"), fast)
+            self.assertNotEqual("pc : refcount_report" in log.step("lookups"), fast)
             for name, count in CASES.values():
                 self.assertRegex(log.text, rf"(?m)^report_safety: {name} {count}$", (name, fast))

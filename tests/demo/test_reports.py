@@ -106,7 +106,7 @@ class Reports(unittest.TestCase):
 
     def test_a_plain_module_works_in_a_trapping_kernel(self):
         _, report = commit("frameless", probe(DEMO, False))
-        self.assertRegex(report, rf"(?s)pc : refcount_warn_saturate.*from 0: {judge.SATURATED}")
+        self.assertRegex(report, rf"(?s)pc : refcount_report.*from 0: {judge.SATURATED}")
 
     def test_a_trapping_module_refers_to_the_handler_even_if_stripped(self):
         for tools in COMPILERS:

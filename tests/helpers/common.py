@@ -48,11 +48,11 @@ def on_base(base):
 
 
 def on_every_base(test):
-    """Run a test method once for each base, with self.settings for it."""
+    """Run a test method once for each base that has the whole series, with self.settings for it."""
 
     @functools.wraps(test)
     def each(self):
-        for base in settings.bases():
+        for base in (b for b in settings.bases() if not settings.lacking(SETTINGS.patches / b)):
             with self.subTest(base):
                 self.settings = on_base(base)
                 test(self)

@@ -8,13 +8,18 @@ import contextlib
 import functools
 import multiprocessing
 import os
+import re
+import shlex
 import sys
+from dataclasses import replace
 
-from harness import compiler
+from harness import compiler, host
 from harness.compiler import GCC, X86_GCC, Compiler
 from harness.kernel import kernels, source
-from harness.kernel.build import Kernel, compile_kernel
+from harness.kernel.build import Kernel, build, compile_kernel
+from harness.kernel.kconfig import text_of
 from harness.kernel.kernels import SMALL, TESTED
+from harness.settings import CPUS
 
 from .common import DEMO, SETTINGS, on_base
 
@@ -47,6 +52,26 @@ LONG_TERM = {
     for base in ("6.18", "6.12")
 }
 NO_BUG = matrix(on_base("6.12"), "lse-only", GCC, (*SMALL, "suites", *NO_LL_SC), ["no-bug"])
+CORE = Kernel(SETTINGS, "core", (*SMALL, "fast", "core"), tree="core")
+
+
+def kunit(tree, out, cpu, *options, action="run"):
+    """Run the line as it stands in a tree's documentation, and return what it printed."""
+    line = re.search(r"(?s)  (tools/testing/kunit/kunit.py.*?)\n\n", (tree / PAGE).read_text())[1]
+    script, _, *words = shlex.split(line.replace("\\\n", "").replace(CPUS["LSE"], cpu))
+    command = (sys.executable, "-B", script, action, *words, *options, f"--build_dir={out}")
+    host.run_long("kunit.py", out / "kunit.log", *command, cwd=tree)
+    return (out / "kunit.log").read_text()
+
+
+@functools.cache
+def core_with_kunit():
+    """Return the kernel and kunit.py's verdicts. One more fragment adds what a guest needs."""
+    host.need(*host.BASIC)
+    fragment = CORE.out / "guest.kunitconfig"
+    host.write_if_changed(fragment, text_of(CORE.wanted).encode())
+    said = [kunit(CORE.src, CORE.out, cpu, f"--kunitconfig={fragment}") for cpu in CPUS.values()]
+    return build(replace(CORE, start=CORE.out / ".config")), said
 
 
 @functools.cache

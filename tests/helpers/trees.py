@@ -97,10 +97,10 @@ class UsersTree(InFolder):
         return result.stderr
 
     def assert_unapplies(self, tree, first, *args):
-        """Afterwards the tree has the contents that it had at first."""
-        said = self.assert_applies(tree, *args, target="unapply")
+        """Without the series and any fixes that it left, the tree is what it was at first."""
+        if "left these fixes in" in self.assert_applies(tree, *args, target="unapply"):
+            self.assert_applies(tree, *args, "PART=fixes", target="unapply")
         self.assertTrue(contents(tree) == first)
-        return said
 
     def assert_refused(self, tree, cause, *args, target="apply"):
         def everything():

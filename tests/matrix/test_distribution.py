@@ -68,15 +68,14 @@ class Debian(unittest.TestCase):
         changed = source.stored(settings, "diff", "--name-only", "--diff-filter=M", *span).split()
         objects = [*EXPORTERS, *(name[:-1] + "o" for name in changed if name.endswith(".c"))]
         objects = [name for name in objects if not re.search("lkdtm|fault-inject", name)]
-        new = ["lib/refcount_report.o"]
 
         def versions(name, *extra):
             fragments = ("modversions", *extra)
             tree = "patched" if extra else "mainline"
             kernel = Kernel(settings, name, fragments, tree=tree, preset="defconfig")
             kernel.configure()
-            kernel.make(*objects, *new * bool(extra))
-            paths = (kernel.out / name for name in objects + new * bool(extra))
+            kernel.make(*objects)
+            paths = (kernel.out / name for name in objects)
             records = "".join(path.with_name(f".{path.name}.cmd").read_text() for path in paths)
             return dict(re.findall(r"(?m)^#SYMVER (\S+) (\S+)", records))
 

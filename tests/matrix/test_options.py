@@ -12,6 +12,7 @@ from harness.kernel.build import Kernel, build, guest_module, module_sources, mo
 from harness.kernel.disassembly import TOOLS
 from harness.kernel.kernels import twin
 from harness.postings import posting_of
+from harness.table import table
 
 from ..helpers.common import DEMO, SETTINGS, show, traps
 from ..helpers.kernels import HOOKED, X86, at_commit
@@ -79,7 +80,13 @@ class CountsOnX86(unittest.TestCase):
 
     def test_no_operation_is_longer(self):
         mainline = self.counts("x86-mainline", source.mainline(SETTINGS))
+        tuning = self.counts("x86-tuning", source.commit_of(SETTINGS, "tuning"))
         series = self.counts("x86-series", source.patched(SETTINGS))
+        # The running kernel has the out-of-line puts, and lockref is no part of that posting.
+        own = (op for op in tuning if not re.match("lockref|dec_not_one|dec_and_lock", op))
+        rows = [(op, mainline[op], tuning[op]) for op in own]
+        print(f"\n{X86.compiler.version}\n{table(('operation', 'before', 'after'), rows)}")
+        self.assertEqual([row for row in rows if row[2] != series[row[0]]], [])
         self.assertGreater(len(series), 24)
         self.assertLess(series["inc (function)"], mainline["inc (function)"])
         self.assertEqual({op: n for op, n in series.items() if n > mainline[op]}, {})

@@ -37,12 +37,12 @@ class Earlier(UsersTree):
         return self.tmp / commit
 
     def test_their_series_is_told_from_todays_and_comes_out(self):
-        for commit in (*RELEASES, "bc11538", "dc36e2d"):
+        for commit in (*RELEASES, "bc11538", "dc36e2d", "f0fb8f1"):
             older = replace(SETTINGS, patches=self.release(commit) / "patches")
             tree = self.unpack(also=source.touched(source.patches(older.patch_dir)))
             first = contents(tree)
             self.assert_applies(tree, f"PATCHES={older.patches}")
-            self.assert_refused(tree, "has (another release|release 3).*make unapply")
+            self.assert_refused(tree, "has (another release|release [34]).*make unapply")
             self.assert_unapplies(tree, first, f"PATCHES={older.patches}")
 
     def load(self, older, fast, strip=False):

@@ -89,6 +89,14 @@ class Apply(UsersTree):
         self.assertIn("UNTESTED", self.assert_applies(tree, "BASE=7.3"))
         self.assertIn("REFCOUNT_TRAP", kconfig.read_text())
 
+    def test_a_base_that_lacks_parts_says_which(self):
+        self.settings = on_base("7.3")
+        tree = self.unpack()
+        (tree / "Makefile").write_text("VERSION = 7\nPATCHLEVEL = 4\nSUBLEVEL = 0\n")
+        lack = "the series for 7.4 lacks these parts: lse-only, ledger"
+        self.assert_refused(tree, lack, "PART=ledger")
+        self.assertIn(lack, self.assert_applies(tree, "PART=lockref"))
+
     def test_a_release_that_is_too_old(self):
         self.settings = on_base("6.12")
         tree = self.unpack()
@@ -138,8 +146,8 @@ class Apply(UsersTree):
 
     def test_an_untracked_file_in_the_way(self):
         tree = self.unpack(checkout=True)
-        (tree / "lib/refcount_report.c").write_text("mine\n")
-        self.assert_refused(tree, "git does not track changes to lib/refcount_report.c")
+        (tree / "lib/refcount_stats.c").write_text("mine\n")
+        self.assert_refused(tree, "git does not track changes to lib/refcount_stats.c")
 
     def test_bad_arguments(self):
         tree = self.unpack()
@@ -149,10 +157,7 @@ class Apply(UsersTree):
         self.assert_refused(tree / "lib", "not a Linux source tree")
         self.assert_refused(tree / "nowhere", "does not exist")
         (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 1\nSUBLEVEL = 8\n")
-        newer = "".join(f"{base}.y, " for base in bases()[:-3])
-        self.assert_refused(
-            tree, f"is Linux 6.1.8; there is a series for {newer}7.3.y, 6.18.y, 6.12.y. BASE=6.12"
-        )
+        self.assert_refused(tree, "is Linux 6.1.8; there is a series for 7.3.y, .*6.12.y. BASE=6.12")
         self.assertIn("name the kernel tree", self.make("apply").stderr)
 
 

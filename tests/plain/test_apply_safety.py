@@ -3,12 +3,12 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from harness import host
 from harness.host import ROOT
@@ -35,6 +35,14 @@ def spy(command, **options):
         os.killpg(0, number)
     return run(command, **options)
 pathlib.Path.replace, subprocess.run = replace, spy
+runpy.run_module("harness", run_name="__main__")
+"""
+# Runs the harness, and saves a file once that has read the tree.
+EDITOR = """
+import pathlib, runpy, sys
+from harness.series import apply
+saved, survey = pathlib.Path(sys.argv.pop()), apply.survey
+apply.survey = lambda *args: saved.write_text("mine") and survey(*args)
 runpy.run_module("harness", run_name="__main__")
 """
 CHECKING_OUT = "read-tree -m -u"
@@ -88,7 +96,7 @@ class Life(UsersTree):
         self.assert_applies(tree)
         with (tree / "MAINTAINERS").open("a") as file:
             file.write("mine\n")
-        report = tree / "lib/refcount_report.c"
+        report = tree / "lib/refcount_stats.c"
         original = report.read_bytes()
         report.write_bytes(original + b"mine\n")
         self.assert_refused(tree, "an edited copy", target="unapply")
@@ -102,8 +110,8 @@ class Life(UsersTree):
         for name, old, new, patch in (
             ("arch/arm64/Kconfig", "REFCOUNT_TRAP if MODULES", "REFCOUNT_TRAP", "DOWNSTREAM-arm64"),
             ("lib/Kconfig.debug", "KUnit test for refcount_t", "Mine", "refcount-Add-a-trace"),
-            ("lib/refcount_report.c", "uaf __read_mostly", "uaf", "refcount-Add-an-option"),
-            ("include/linux/refcount.h", "struct pt_regs;", "struct mine;", "refcount-Add-a-way"),
+            ("lib/refcount.c", "uaf __read_mostly", "uaf", "refcount-Add-an-option"),
+            ("include/linux/refcount.h", "struct pt_regs;", "struct mine;", "arm64-Handle"),
         ):
             text = (tree / name).read_text()
             (tree / name).write_text(text.replace(old, new))
@@ -119,41 +127,44 @@ class Life(UsersTree):
         self.assertIn("without the series", self.status(tree))
         self.assert_refused(tree, "conflicts with.*refcount.h: already exists")
         self.assert_applies(tree, "PART=core")
-        self.assertIn("parts: fixes, arm64, lkdtm, lockref\n", self.status(tree))
+        self.assertIn("parts: fixes, tuning, arm64, lkdtm, lockref\n", self.status(tree))
         self.assert_unapplies(tree, first)
 
-    def test_a_fix_that_the_tree_had_stays(self):
+    def test_the_fixes_stay_until_they_are_asked_for(self):
+        fixed = contents(self.unpack(source.commit_of(self.settings, "fixes")))
         for checkout, fix in enumerate(filter(is_fix, self.patches)):
             tree = self.unpack(checkout=checkout)
-            git(tree, "am" if checkout else "apply", fix)
             first = contents(tree)
-            self.assertIn("without the series", self.status(tree))
-            self.assert_refused(tree, "does not have the series", target="unapply")
+            git(tree, "am" if checkout else "apply", fix)
+            self.assertRegex(self.status(tree), r"without the series\nparts: fixes \(1 of 2")
+            self.assert_refused(tree, "only fixes.*PART=fixes", target="unapply")
             self.assert_applies(tree)
-            self.assertIn(f"left {fix.name} in", self.assert_unapplies(tree, first))
+            self.assert_patched(tree)
+            self.assert_refused(tree, "first take out.*: tuning", "PART=fixes", target="unapply")
+            said = self.assert_applies(tree, target="unapply")
+            self.assertRegex(said, f"left these fixes in: .*{fix.name}.*PART=fixes")
+            self.assertTrue(contents(tree) == fixed)
+            self.assert_unapplies(tree, first, "PART=fixes")
 
-    def test_a_fix_of_the_release_stays_after_git_am_too(self):
-        tree, (fix, *rest) = self.unpack(), self.patches
-        git(tree, "apply", fix)
-        first = contents(self.commit_all(tree))
-        git(tree, "am", "-q", *rest)
-        self.assert_unapplies(tree, first)
+    def test_each_part_that_status_names_goes_in_and_comes_out(self):
+        whole, tree = self.unpack(source.patched(self.settings)), self.unpack()
+        names, states = re.search("parts: (.*)", self.status(whole))[1].split(", "), []
+        for name in names:
+            states.append(contents(tree))
+            self.assert_applies(tree, f"PART={name}")
+        self.assert_patched(tree)
+        self.assert_refused(tree, "monitoring, ledger, downstream", "PART=arm64", target="unapply")
+        for name in reversed(names):
+            self.assert_unapplies(tree, states.pop(), f"PART={name}")
+        self.assert_refused(tree, "does not have PART=lkdtm", "PART=lkdtm", target="unapply")
 
-    def test_a_fix_that_came_after_a_part_without_it_stays(self):
-        tree, fix = self.unpack(), self.patches[0]
-        self.assert_applies(tree, "PART=arm64")
-        git(tree, "apply", fix)
-        self.assert_applies(tree)
-        self.assert_unapplies(tree, contents(self.unpack(source.apply(self.settings, [fix]))))
-
-    def test_our_fixes_go_although_the_makefile_has_changed_since(self):
-        tree = self.unpack(checkout=True)
+    def test_a_patch_that_may_be_dropped_is_not_missed(self):
+        tree = self.unpack()
+        (tree / "drivers/base/power/runtime.c").write_text("a vendor's\n")
         first = contents(tree)
-        self.assert_applies(tree, "PART=core")
-        first[Path("Makefile")] += b"# mine\n"
-        (tree / "Makefile").write_bytes(first[Path("Makefile")])
-        git(tree, "commit", "-qam", "Mine")
-        self.assert_applies(tree)
+        for patch in (patch for patch in self.patches if "-Follow-the-usage" not in patch.name):
+            host.run("patch", "-sp1", "--no-backup-if-mismatch", "-i", patch, cwd=tree)
+        self.assertRegex(self.status(tree), r"ledger \(\d+ of \d+ patches\)")
         self.assert_unapplies(tree, first)
 
     def test_modes_stay(self):
@@ -238,6 +249,14 @@ class Trouble(UsersTree):
         git(tree, "stash")
         self.assert_patched(tree)
         self.assertEqual(git(tree, "rev-list", "--count", "@{-1}"), "1")
+
+    def test_a_file_that_is_saved_meanwhile_is_kept(self):
+        for checkout in (False, True):
+            tree = self.unpack(checkout=checkout)
+            saved, first = tree / "lib/lockref.c", contents(tree)
+            said = self.start(tree, "-c", EDITOR, "apply", str(saved)).communicate()[1]
+            self.assertRegex(said.decode(), "(?s)error: .*lib/lockref.c")
+            self.assertTrue(contents(tree) == first | {saved.relative_to(tree): b"mine"})
 
     def test_two_runs_take_turns(self):
         for checkout in (False, True):

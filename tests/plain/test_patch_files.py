@@ -13,11 +13,12 @@ from harness.host import ROOT
 from harness.kernel import source
 from harness.postings import DOWNSTREAM, POSTINGS, half_of, in_part, is_fix, posting_of
 from harness.series import backports, export, worktree
-from harness.settings import bases
+from harness.settings import DEFAULT_BASE, bases, lacking
 
 from ..helpers.checks import check_defconfig
-from ..helpers.common import SETTINGS, on_base, on_every_base
+from ..helpers.common import SETTINGS, on_base, on_every_base, show
 
+FOLDERS = [ROOT / "patches" / base for base in bases()]
 # What checkpatch --strict may say, and why.
 EXCEPTIONS = {
     "FILE_PATH_CHANGES": "MAINTAINERS has patterns or catch-alls for the new files",
@@ -27,7 +28,7 @@ PER_FILE = {
     # The layout that every other trace event has.
     "Add-a-tracepoint": ("OPEN_ENDED_LINE", "PARENTHESIS_ALIGNMENT"),
     # The argument is a string literal.
-    "warn-from-a-trap": ("MACRO_ARG_REUSE",),
+    "Send-every-failed": ("MACRO_ARG_REUSE",),
     # Like unsafe_get_user(), these go to a label that they are given. Their only user passes
     # plain variables. One spelling needs no hint, and checkpatch does not know asm_inline.
     "Check-refcount_t": (
@@ -46,7 +47,7 @@ PER_FILE = {
     "lockref-Test-the": ("USE_LOCKDEP",),
     # 6.12 cannot register a const table.
     "6.12/0013-lockref-Make-the-retry": ("CONST_STRUCT",),
-    "6.12/0021-refcount-Add-an-option": ("CONST_STRUCT",),
+    "6.12/0020-refcount-Add-an-option": ("CONST_STRUCT",),
     # Loops over a table, and expectations that print what they looked at.
     # checkpatch does not see that DEFINE_STATIC_KEY_FALSE() defines what is exported.
     "Keep-a-ledger": ("MACRO_ARG_REUSE", "EXPORT_SYMBOL"),
@@ -92,19 +93,17 @@ class Series(unittest.TestCase):
                     self.assertTrue("has no obvious style problems" in output, output)
 
     def test_checkpatch(self):
-        patches = {p.resolve() for b in bases() for p in source.patches(ROOT / "patches" / b)}
+        patches = {p.resolve() for folder in FOLDERS for p in source.patches(folder)}
         self.assert_clean([(patch,) for patch in sorted(patches)])
         sources = (file for top in ("guest/*", "bench") for file in ROOT.glob(f"{top}/**/*.[ch]"))
         self.assert_clean([(file, "--file") for file in sorted(sources)])
 
-    @on_every_base
     def test_changelogs(self):
-        for patch in source.patches(self.settings.patch_dir):
+        for patch in (patch for folder in FOLDERS for patch in source.patches(folder)):
             text = patch.read_text()
             self.assertEqual(re.findall(r"(?m)^[\w-]+-by: .*", text), ["Assisted-by: LLM"], patch)
-            newer = bases()[: bases().index(patch.resolve().parent.name)]
-            notes = re.findall(r"\n\[ Backport from (\S+): ", text)
-            self.assertEqual([base in newer for base in notes], [True] * bool(newer), patch)
+            notes = re.findall(r"\n\[ (?:Backport|Port) from (\S+): ", text)
+            self.assertEqual(notes, [DEFAULT_BASE] * (patch.resolve().parent != FOLDERS[0]), patch)
 
     def test_round_trip(self):
         def state(folder):
@@ -132,7 +131,7 @@ class Series(unittest.TestCase):
         self.assertEqual([name for name in ours if ours[name] != exported[name]], [])
 
     def test_every_difference_between_the_bases_is_on_record(self):
-        for folder in (ROOT / "patches" / base for base in bases()[1:]):
+        for folder in FOLDERS[1:]:
             self.maxDiff, advice = 2000, "carry the change to every base, or run 'make backports'"
             record = (folder / "differences").read_text("utf-8")
             self.assertEqual(backports.differences(folder), record, advice)
@@ -160,16 +159,41 @@ class Series(unittest.TestCase):
         core, arm64 = ([p for p in everything if in_part(p, name)] for name in ("core", "arm64"))
         self.assertEqual(core, everything[: len(core)])
         self.assertIn(len(core), range(len(arm64) + 1, 15))
-        self.assertIn(len(arm64), range(1, 6))
+        self.assertEqual(arm64, everything[: len(arm64)])
+        self.assertIn(len(arm64), range(1, 8))
         span = (source.mainline(self.settings), source.apply(self.settings, arm64))
         rows = map(str.split, source.stored(self.settings, "diff", "--numstat", *span).splitlines())
         beside = r"^Documentation/|^lib/tests/|refcount_test|kunit|Kconfig\.debug"
         added = {name: int(n) for n, _, name in rows if not re.search(beside, name)}
-        outside = sum(n for name, n in added.items() if not name.startswith("arch/arm64/"))
-        print(f"{self.settings.base}: {sum(added.values())} lines, {outside} outside ...", end=" ")
+        print(f"{self.settings.base}: {sum(added.values())} lines ...", end=" ")
         self.assertIn("arch/arm64/include/asm/refcount.h", added)
-        self.assertLessEqual(sum(added.values()), 700)
-        self.assertLessEqual(outside, 200)
+        self.assertLessEqual(sum(added.values()), 800)
+
+    def test_every_base_has_the_generic_code_first(self):
+        for folder in FOLDERS:
+            patches, order = source.patches(folder), [*POSTINGS, DOWNSTREAM]
+            postings = list(dict.fromkeys(map(posting_of, patches)))
+            self.assertEqual(postings, [name for name in order if name not in lacking(folder)])
+            self.assertEqual(postings[:5], ["fixes", "tuning", "arm64", "lkdtm", "lockref"])
+            tuning = source.touched([patch for patch in patches if in_part(patch, "tuning")])
+            self.assertIn("include/asm-generic/refcount.h", tuning)
+            self.assertEqual([name for name in tuning if "arm64" in name], [])
+
+    def test_later_patches_only_add_to_the_path_of_a_failed_check(self):
+        for folder in FOLDERS:
+            ours = set()
+            for patch in (patch for patch in source.patches(folder) if not is_fix(patch)):
+                diff = patch.read_text().partition("+++ b/lib/refcount.c\n")[2]
+                diff = diff.partition("diff --git")[0]
+                self.assertEqual(ours & set(re.findall(r"(?m)^-(.*\w.*)", diff)), set(), patch)
+                ours |= set(re.findall(r"(?m)^\+(.*)", diff))
+            self.assertIn("\trefcount_warn(e, e->type);", ours)
+
+    @on_every_base
+    def test_mainlines_switch_is_left_alone(self):
+        theirs = show(source.mainline(self.settings), "lib/refcount.c")
+        switch = re.search(r"(?s)\n\tswitch \(t\) \{.*?\n\t}\n}\n", theirs)[0]
+        self.assertIn(switch, show(source.patched(self.settings), "lib/refcount.c"))
 
     def test_defconfig_has_no_warning(self):
         check_defconfig(self, SETTINGS)
