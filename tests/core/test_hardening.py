@@ -66,7 +66,7 @@ class Checks:
         log = survived(kernel, path, "edges", script, *files)
         found = {file.stem: EDGE.findall(log.step(file.stem)) for file in files}
         ends = {
-            name: {(op, int(start), n): (int(ret), int(left)) for op, start, n, _, ret, left in rows}
+            name: {(op, int(start), n): (int(ret), left) for op, start, n, _, ret, left in rows}
             for name, rows in found.items()
         }
         self.assertEqual(len(ends["mainline"]), 9 * 7 * 2)

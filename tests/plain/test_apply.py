@@ -157,7 +157,7 @@ class Apply(UsersTree):
         self.assert_refused(tree / "lib", "not a Linux source tree")
         self.assert_refused(tree / "nowhere", "does not exist")
         (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 1\nSUBLEVEL = 8\n")
-        self.assert_refused(tree, "is Linux 6.1.8; there is a series for 7.3.y, .*6.12.y. BASE=6.12")
+        self.assert_refused(tree, "Linux 6.1.8; there is a series for 7.3.y, .*6.12.y. BASE=6.12")
         self.assertIn("name the kernel tree", self.make("apply").stderr)
 
 
