@@ -80,9 +80,10 @@ def own_to(patch: Path, part: str) -> bool:
 
 
 def needs(patch: Path, other: Path) -> bool:
-    """Does a patch build on one of another posting?"""
+    """Does a patch build on one of another posting? A downstream one does on all of its half."""
     its = posting_of(patch)
-    return its != posting_of(other) and half_of(patch) == half_of(other) and in_part(other, its)
+    needed = POSTINGS.get(its, POSTINGS)
+    return half_of(patch) == half_of(other) and posting_of(other) in needed
 
 
 def unit_of(patch: Path) -> tuple[str, str]:

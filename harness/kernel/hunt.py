@@ -120,7 +120,7 @@ def hunt(kernel: Kernel, target: Target, modules: Sequence[Path]) -> Outcome:
         outcome.logs.append(str(guest.log_path))
         if done := re.search(r"refcount_repeat: done: (\d+)", text):
             number = int(done[1])
-            outcome.problems += re.findall(r"refcount_repeat: error: (.*)", text)
+            outcome.problems += dict.fromkeys(re.findall(r"refcount_repeat: error: (.*)", text))
             break
         stop = crash[0].strip() if (crash := CRASH.search(text)) else stop
         if not (reached := PROGRESS.findall(text)):
@@ -131,8 +131,6 @@ def hunt(kernel: Kernel, target: Target, modules: Sequence[Path]) -> Outcome:
         outcome.stops.append(f"allocation {number}: {stop}")
     else:
         outcome.problems.append(f"gave up after {MAX_BOOTS} boots")
-    if said := re.search(r"refcount_repeat: the command (exits with \d+)", text):
-        outcome.problems.append(f"without any failure, the command {said[1]}")
     outcome.allocations, outcome.seconds = number, round(time.monotonic() - start)
     say(f"{target.name}: {number} allocations, {len(outcome.stops)} stops, {outcome.seconds} s")
     return outcome

@@ -3,7 +3,6 @@
 
 import functools
 import re
-import shutil
 import unittest
 from dataclasses import replace
 
@@ -21,18 +20,17 @@ EDGE = re.compile(r"(?s)edges: (\w+) from (\S+), try (\d)\n(.*?)edges: returns (
 OOPS = r"(?s)use-after-free\.\n.*kernel BUG at \S+\.c:\d+!\nInternal error: Oops - BUG"
 
 
+@functools.cache
 def hardened():
     return "BUG_ON_DATA_CORRUPTION" in show(source.mainline(SETTINGS), "lib/refcount.c")
 
 
-@functools.cache
+def is_fatal(trigger):
+    return hardened() and "use-after-free" in judge.EXPECTED.get(trigger, [""])[0]
+
+
 def core():
-    """Start from the objects of the kernel without the option."""
-    plain = core_with_kunit()[0]
-    kernel = replace(plain, name="core-corruption", fragments=("matrix/corruption",))
-    if not kernel.out.exists():
-        shutil.copytree(plain.out, kernel.out, symlinks=True)
-    return build(kernel)
+    return replace(core_with_kunit()[0], name="core-corruption", fragments=("matrix/corruption",))
 
 
 def edges_modules(kernel):
@@ -91,7 +89,9 @@ class Checks:
         kernel = build(self.kernel())
         folder = kernel.src / "tools/testing/selftests/lkdtm"
         suites = [f for name in SUITES if (f := kernel.out / f"lib/tests/{name}.ko").exists()]
-        script = "".join(f"step {file.stem} insmod {file.name}\n" for file in suites) + "fire_all\n"
+        script = "".join(f"step {file.stem} insmod {file.name}\n" for file in suites)
+        # After any BUG(), arm64 warns of the state in which that left the CPU. So those go last.
+        script += "".join(f"step {n} fire {n}\n" for n in sorted(judge.TRIGGERS, key=is_fatal))
         for n in judge.TRIGGERS:
             script += f"ln -s run.sh {n}.sh; step selftest-{n} sh -c './{n}.sh | tail -1'\n"
         files = (*suites, folder / "run.sh", folder / "tests.txt")
@@ -108,7 +108,7 @@ class Checks:
             if hardened() and name == judge.RACE:
                 self.assertEqual(verdict.count, "saturated")
                 self.assertCountEqual(verdict.warnings, [judge.OVERFLOW, judge.HIT_ZERO])
-            elif hardened() and "use-after-free" in judge.EXPECTED.get(name, [""])[0]:
+            elif is_fatal(name):
                 self.assertEqual(verdict.warnings, [judge.EXPECTED[name][0]])
                 self.assertRegex(text, rf"{OOPS}.*\npc : (lkdtm_{name}|widget_owner)\b")
             else:

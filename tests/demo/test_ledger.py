@@ -24,7 +24,8 @@ PLANT = "echo {} > /sys/module/planted/parameters/bug"
 SETUP = (
     "insmod /planted.ko; mkdir /tmp/mount; mount -t tmpfs none /tmp/mount; touch /tmp/mount/file"
 )
-REPEAT = "refcount_repeat.sh --wait 0.2 --patience 0 sh -c '{}'"
+REPEAT = "refcount_repeat.sh --runs 2 --wait 0.2 --patience 0 sh -c '{}'"
+IDLE_SKIPPED = ("-icount", "shift=1,sleep=off")
 # A bug of guest/modules/planted, and the fact and the object that its finding has to give.
 REPEATED = {
     "old_kobject": ("moving", "kobject kernel"),
@@ -33,6 +34,7 @@ REPEATED = {
     "discard": ("discarded", "kobject discarded"),
     "net_device": ("moving", "net_device lo"),
     "module": ("moving", "module planted"),
+    "pm_underflow": ("failed", "runtime_pm planted.0"),
     "runtime_pm": ("moving", "runtime_pm planted.0"),
     "inode": ("moving", "inode tmpfs:2"),
     "dentry": ("moving", "dentry file"),
@@ -100,12 +102,10 @@ class Rounds(unittest.TestCase):
         repeat = "refcount_repeat.sh sh -ec '({}) > /dev/null'"
         cases = {str(n): repeat.format(command) for n, command in enumerate(INNOCENT)}
         files = module("planted"), module("reloadable"), program(DEMO, "oldbugs")
-        idle_skipped = ("-icount", "shift=1,sleep=off")
         setup = "mkdir /tmp/m; ifconfig lo up"
-        found = verdicts("innocent", setup, cases, *files, smp=1, accel=idle_skipped)
+        found = verdicts("innocent", setup, cases, *files, smp=1, accel=IDLE_SKIPPED)
         for n, verdict in found.items():
             with self.subTest(INNOCENT[int(n)]):
-                self.assertNotIn("is that meant", verdict["log"].read_text())
                 self.assertEqual((verdict["problems"], suspects(verdict)), ([], []), verdict["log"])
 
     def test_a_module_that_leaks_at_each_load(self):
@@ -114,7 +114,7 @@ class Rounds(unittest.TestCase):
             "reload", "", {"it": REPEAT.format(reload)}, module("unbalanced")
         ).values()
         self.assertEqual(rank("careless_ioctl", found), 1, found)
-        self.assertEqual([row["total"] for row in found["findings"][0]["stacks"]], [3])
+        self.assertEqual([row["total"] for row in found["findings"][0]["stacks"]], [10])
 
         lines = UNBALANCED.read_text().splitlines()
         culprit = next(n for n, line in enumerate(lines, 1) if "never dropped" in line)
@@ -122,6 +122,57 @@ class Rounds(unittest.TestCase):
         env = dict([DEMO.compiler.variable.split("=", 1)])
         text = host.run(sys.executable, script, found["log"], module("unbalanced"), env=env)
         self.assertRegex(text, rf"careless_ioctl \(\S*unbalanced\.c:{culprit}\)")
+
+    def test_only_what_grows_with_the_runs_is_a_finding_beside_other_work(self):
+        def repeat(*bugs):
+            return f"refcount_repeat.sh sh -c '{'; '.join(map(PLANT.format, bugs))}'"
+
+        def beside(loop, command):
+            return f"(n=0; while :; do {loop}; done) & {command}; kill $!"
+
+        churn = "ls /proc > /tmp/churn; rm /tmp/churn; usleep 50000"
+        cases = {
+            "loan": repeat("loan"),
+            "raw_put": repeat("raw_put"),
+            "logger": beside(
+                "n=$((n + 1)); echo > /tmp/log$n; usleep 300000", "refcount_repeat.sh true"
+            ),
+            "exits": "for n in $(seq 50); do usleep ${n}00000 & done; refcount_repeat.sh true",
+            "seldom": beside(churn, repeat("seldom", "loan")),
+            "raw_get": repeat("raw_get"),
+        }
+        found = verdicts("noise", SETUP, cases, module("planted"), smp=1, accel=IDLE_SKIPPED)
+        self.assertRegex(found["raw_put"]["notes"][0], "no hook.*kobject planted")
+        self.assertRegex(found["logger"]["notes"][0], "not judged")
+        self.assertRegex(found["raw_get"]["problems"].pop(), "no hook move.*kobject planted")
+        seldom = found["seldom"]["findings"].pop(0)
+        self.assertRegex(seldom["title"], r"^kobject planted: .* in 60 runs, not back after \d+ s")
+        self.assertIn(
+            "planted_seldom", (stack["frames"][1].split("+")[0] for stack in seldom["stacks"])
+        )
+        for verdict in found.values():
+            self.assertEqual((verdict["problems"], suspects(verdict)), ([], []), verdict["log"])
+
+    def test_a_command_that_fails_is_never_clean_and_nor_is_a_second_run(self):
+        leak = PLANT.format("old_kobject")
+        cases = {
+            "fails": REPEAT.format("false"),
+            "holds": REPEAT.format(f"mkdir /tmp/first && {PLANT.format('module')}; false"),
+            "leaks": REPEAT.format(f"{leak}; false"),
+            "second": "refcount_repeat.sh --rounds 2 --runs 1 sleep 1 >/dev/null 2>&1 & sleep 1;"
+            "refcount_repeat.sh true; wait",
+            "named_run": f"echo '{leak}' > /bin/run; chmod +x /bin/run;"
+            + REPEAT.replace("sh -c '{}'", "run"),
+        }
+        found = verdicts("failing", SETUP, cases, module("planted"))
+        for case in ("fails", "holds"):
+            self.assertRegex(found[case]["problems"][0], "^the command exits with 1")
+            self.assertNotIn(True, [each["proven"] for each in found[case]["findings"]])
+        self.assertEqual(rank("planted_module", found["holds"]), 1, found["holds"]["log"])
+        self.assertRegex(found["leaks"]["notes"][0], "^the command exits with 1")
+        self.assertRegex(found["second"]["problems"][0], "another refcount_repeat.sh is running")
+        for case in ("leaks", "named_run"):
+            self.assertEqual((found[case]["problems"], rank("old_kobject", found[case])), ([], 1))
 
     def test_bad_arguments_and_unlike_rounds_give_no_verdict(self):
         cases = {

@@ -39,7 +39,7 @@ class DriverBugs(unittest.TestCase):
         modules = hunt.modules_of(kernel)
 
         def ranks(target):
-            guest = hunt.guest_for(kernel, target, modules, f"bug-{target.name}", "")
+            guest = hunt.guest_for(kernel, target, modules, f"bug-{target.name}", "--runs 1")
             append = f"loglevel=4 oops=panic old_bug={target.name}"
             log = replace(guest, append=append, timeout=200).run().where
             guilty, found = GUILTY[target.name], heads(kernel, log)

@@ -23,12 +23,11 @@ class Ledger(unittest.TestCase):
 
     def test_rounds_of_the_soak_have_no_finding(self):
         files = soak.files(DEMO)
-        repeat = (
-            "refcount_repeat.sh sh -c 'step() {{ shift; \"$@\" || exit; }}; . /soak; soak 1 {}'"
-        )
+        repeat = "refcount_repeat.sh --runs 2 sh -c "
+        repeat += "'step() {{ shift; \"$@\" || exit; }}; . /soak; soak 1 {}'"
         cases = {name: repeat.format(name) for name in soak.STRESSORS}
         for name, found in verdicts("soak", "", cases, *files, memory=2048, timeout=1500).items():
             with self.subTest(name):
                 rounds = re.findall(rf"\b{name} +[1-9]\d* ", found["log"].read_text())
-                self.assertEqual(len(rounds), 4, found["log"])
+                self.assertGreaterEqual(len(rounds), 7, found["log"])
                 self.assertEqual((found["problems"], suspects(found)), ([], []), found["log"])

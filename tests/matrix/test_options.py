@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from harness import host
 from harness.bench import measure
+from harness.compiler import X86_GCC
 from harness.kernel import source
 from harness.kernel.build import Kernel, build, guest_module, module_sources, modules, prepare
 from harness.kernel.disassembly import TOOLS
@@ -15,7 +16,7 @@ from harness.postings import posting_of
 from harness.table import table
 
 from ..helpers.common import DEMO, SETTINGS, show, traps
-from ..helpers.kernels import HOOKED, X86, at_commit
+from ..helpers.kernels import HOOKED, at_commit
 
 
 class OptionsOff(unittest.TestCase):
@@ -57,6 +58,10 @@ class Reconfigured(unittest.TestCase):
 
 
 class CountsOnX86(unittest.TestCase):
+    """The kernel has only the fixes and the generic operations, which so prove to stand alone."""
+
+    KERNEL = Kernel(SETTINGS, "x86-tuning", ("guest", "lean", "matrix/x86"), X86_GCC, "tuning")
+
     def counts(self, name, commit):
         """Link the benchmark with one version of lockref.c and of the refcount_t operations."""
         lockref = re.sub(r"(?m)^(EXPORT_SYMBOL|late_initcall).*", "", show(commit, "lib/lockref.c"))
@@ -70,9 +75,9 @@ class CountsOnX86(unittest.TestCase):
         }
         files["own/linux/refcount.h"] = show(commit, "include/linux/refcount.h")
         files = module_sources("bench") | {file: text.encode() for file, text in files.items()}
-        built = modules(build(X86), name, files)
+        built = modules(build(self.KERNEL), name, files)
         counts = measure.counts(
-            measure.counted(X86, "LL/SC", "ops", "step ops insmod both.ko", *built)
+            measure.counted(self.KERNEL, "LL/SC", "ops", "step ops insmod both.ko", *built)
         )
         # The callers are the running kernel's, and so the same for both.
         own = (key for key in counts if key[0] == "kernel" and key[2] != "caller")
@@ -81,11 +86,11 @@ class CountsOnX86(unittest.TestCase):
     def test_no_operation_is_longer(self):
         mainline = self.counts("x86-mainline", source.mainline(SETTINGS))
         tuning = self.counts("x86-tuning", source.commit_of(SETTINGS, "tuning"))
-        series = self.counts("x86-series", source.patched(SETTINGS))
+        series = self.counts("x86-core", source.commit_of(SETTINGS, "core"))
         # The running kernel has the out-of-line puts, and lockref is no part of that posting.
         own = (op for op in tuning if not re.match("lockref|dec_not_one|dec_and_lock", op))
         rows = [(op, mainline[op], tuning[op]) for op in own]
-        print(f"\n{X86.compiler.version}\n{table(('operation', 'before', 'after'), rows)}")
+        print(f"\n{X86_GCC.version}\n{table(('operation', 'before', 'after'), rows)}")
         self.assertEqual([row for row in rows if row[2] != series[row[0]]], [])
         self.assertGreater(len(series), 24)
         self.assertLess(series["inc (function)"], mainline["inc (function)"])

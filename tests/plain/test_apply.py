@@ -46,7 +46,7 @@ class Apply(UsersTree):
             self.assert_applies(tree, f"PART={name}")
             own = source.commit_of(self.settings, name)
             self.assertTrue(contents(tree) == contents(self.unpack(own)), name)
-            self.assert_applies(tree)
+            self.assert_applies(tree, "PART=downstream")
             self.assert_patched(tree)
 
     def test_the_commands_of_release_3_still_give_the_fast_path_and_the_reports(self):

@@ -5,12 +5,14 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 import unittest
+import zlib
 from pathlib import Path
 
 from harness.host import ROOT
@@ -35,6 +37,14 @@ DRESSES = (
 
 def command(*words):
     return [sys.executable, DEMO.src / "scripts/refcount_blame.py", *words]
+
+
+def run(number, *texts):
+    """Return the lines that a run of refcount_repeat.sh writes, with these in its dump."""
+    texts = (f"{number:08x} {n} {text}" for n, text in enumerate((*texts, "end seen=9 omitted=0")))
+    dump = (f"refcount_ledger: {text} #{zlib.crc32(text.encode()):08x}" for text in texts)
+    lines = f"refcount_repeat: begin {number}.5", *dump, f"refcount_repeat: end {number}.5"
+    return [f"{line}\n".encode() for line in lines]
 
 
 def rank(bug, text):
@@ -108,8 +118,49 @@ class Blame(unittest.TestCase):
             self.assertEqual(rank(bug, self.blame(lines[:-1])), 1)
 
     def test_no_ledger_is_no_verdict(self):
-        for data in (b"", b"refcount_ledger: following all counters\n"):
-            self.assertRegex(self.blame([data]), "^No verdict: the log has no ledger")
+        self.assertRegex(self.blame([]), "^No verdict: the log has no ledger")
+        boot = b"refcount_ledger: following all counters\n"
+        self.assertRegex(self.blame([boot], "--check", status=2), "on, and no check has failed")
+
+    def test_the_three_outcomes_in_each_version_of_the_dump(self):
+        for version, more in ((2, ""), (3, " missed=+0 grown=+36")):
+            head = f"begin version={version} moved rounds=3 dropped=0 following=all"
+            head += " runs=36 waited=7 timeouts=0" * (version > 2)
+            life = f"life 01 moving count=+36{more} partial=0 kobject a partial=1 count=x"
+            row = "+36 get site=1 lives=0 sig=0 at taker+0x4/0x8"
+            clean, leak = run(1, head), run(2, head, life, row)
+            failed = b"refcount_repeat: error: the command exits with 1.\n"
+            for lines, status, text in (
+                (clean, 0, "^No suspect"),
+                ([b"".join(clean).rstrip()], 0, "^No suspect"),
+                ([line.rstrip().ljust(200) + b"\n" for line in clean], 0, "^No suspect"),
+                ([clean[0].rstrip() + b"eth0: up\n", *clean[1:]], 0, "^No suspect"),
+                (leak, 1, "^#1  kobject a partial=1 count=x: its count rose"),
+                ([failed, *leak], 1, "(?s)^#1 .*Note: the command exits"),
+                (leak[:-1], 1, "Note: .* did not get to its end"),
+                ([failed, *clean], 2, "^No verdict: the command exits"),
+                ([*clean, leak[0], leak[-1]], 2, "^No verdict: the log lacks a dump"),
+                ([*leak[:-2], leak[-1]], 2, "(?s)^No verdict: .*cut short.*#1"),
+                (run(3, f"{head} dropped=4", life, row), 2, "was full, and lost 4"),
+                (run(4, f"{head} timeouts=2"), 2, "^No verdict: .* for its lock.\n$"),
+                (run(5, head, life.replace("partial=0", "partial=1"), row), 2, "more stacks"),
+            ):
+                self.assertRegex(self.blame(lines, "--check", status=status), text)
+
+    def test_a_stack_whose_signature_ties_is_still_shown(self):
+        rows = [f"+1 get site={n} lives=9 sig=5 at get{n}+0x4/0x8" for n in (1, 2)]
+        rows.append(f"-1 put site=3 lives=9 sig={2**64 - 5:x} at put+0x4/0x8")
+        head = "begin version=3 report rounds=0 dropped=0 following=all"
+        life = "life 01 stuck count=+1 missed=+0 grown=+0 partial=0 dentry a"
+        text = self.blame(run(1, head, life, *rows)[1:-1])
+        self.assertCountEqual(re.findall(r"1 (?:get|put)  (\w+)", text), ["get1", "get2", "put"])
+
+    def test_a_copy_of_the_script_alone_says_why_it_has_no_lines(self):
+        with tempfile.TemporaryDirectory() as folder:
+            words = command(ROOT / "tests/data/ledger-ping.log", sys.executable)
+            words[1] = shutil.copy(words[1], folder)
+            result = subprocess.run(words, capture_output=True, text=True, check=True)
+        self.assertRegex(result.stderr, "^refcount_blame: no lines, as .*faddr2line")
 
     def test_a_missing_file_is_named(self):
         result = subprocess.run(command("no such log"), capture_output=True, text=True)

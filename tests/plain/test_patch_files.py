@@ -29,6 +29,8 @@ PER_FILE = {
     "Add-a-tracepoint": ("OPEN_ENDED_LINE", "PARENTHESIS_ALIGNMENT"),
     # The argument is a string literal.
     "Send-every-failed": ("MACRO_ARG_REUSE",),
+    # The BUG() is mainline's.
+    "7.4/0003-refcount-Send-every-failed": ("AVOID_BUG",),
     # Like unsafe_get_user(), these go to a label that they are given. Their only user passes
     # plain variables. One spelling needs no hint, and checkpatch does not know asm_inline.
     "Check-refcount_t": (

@@ -12,6 +12,7 @@
 #include <linux/platform_device.h>
 #include <linux/pm_runtime.h>
 #include <linux/slab.h>
+#include <linux/workqueue.h>
 
 static struct platform_device *pdev;
 static struct kobject *folder;
@@ -46,7 +47,7 @@ static noinline void planted_extra_put(void)
 {
 	static bool stocked;
 
-	for (int n = 0; n < 20 && !stocked; n++)
+	for (int n = 0; n < 100 && !stocked; n++)
 		kobject_get(folder);
 	stocked = true;
 	kobject_put(folder);
@@ -182,6 +183,51 @@ static noinline void planted_dentry(void)
 	path_put(&path);
 }
 
+static noinline void planted_seldom(void)
+{
+	static int calls;
+
+	if (++calls % 4 == 0)
+		kobject_get(folder);
+	barrier();
+}
+
+static noinline void planted_pm_underflow(void)
+{
+	pm_runtime_put_noidle(&pdev->dev);
+	barrier();
+}
+
+/* The next two are no bugs, but move a count. */
+
+static void end_loan(struct work_struct *work)
+{
+	kobject_put(folder);
+	kfree(to_delayed_work(work));
+}
+
+static noinline void planted_loan(void)
+{
+	struct delayed_work *work = kmalloc(sizeof(*work), GFP_KERNEL | __GFP_NOFAIL);
+
+	kobject_get(folder);
+	INIT_DELAYED_WORK(work, end_loan);
+	schedule_delayed_work(work, 4 * HZ);
+}
+
+static noinline void planted_raw_put(void)
+{
+	kobject_get(folder);
+	atomic_dec(&folder->kref.refcount.refs);
+}
+
+/* This one leaks, by a get that has no hook. */
+static noinline void planted_raw_get(void)
+{
+	atomic_inc(&folder->kref.refcount.refs);
+	kobject_put(kobject_get(folder));
+}
+
 #define PLANTED(name)	{ #name, planted_##name }
 
 static const struct {
@@ -191,7 +237,8 @@ static const struct {
 	PLANTED(old_kobject), PLANTED(new_kobject), PLANTED(extra_put), PLANTED(discard),
 	PLANTED(underflow), PLANTED(many_stacks), PLANTED(net_device), PLANTED(unregister),
 	PLANTED(module), PLANTED(runtime_pm), PLANTED(inode), PLANTED(dentry),
-	PLANTED(after_free),
+	PLANTED(after_free), PLANTED(seldom), PLANTED(pm_underflow),
+	PLANTED(loan), PLANTED(raw_put), PLANTED(raw_get),
 };
 
 static int commit_bug(const char *name, const struct kernel_param *param)
