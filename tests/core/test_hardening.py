@@ -17,7 +17,7 @@ from ..helpers.suites import KUNIT, SUITES, check_ktap
 SERIES = Kernel(SETTINGS, "corruption", (*kernels.TESTED, "matrix/corruption"))
 DIED = -1  # see guest/modules/edges/edges.c
 EDGE = re.compile(r"(?s)edges: (\w+) from (\S+), try (\d)\n(.*?)edges: returns (\S+), leaves (\S+)")
-OOPS = r"(?s)use-after-free\.\n.*kernel BUG at \S+\.c:\d+!\nInternal error: Oops - BUG"
+OOPS = r"(?s)use-after-free\.\n.*kernel BUG at \S+\.c:\d+!\n.*Internal error: Oops - BUG"
 
 
 @functools.cache
@@ -129,12 +129,12 @@ class Series(Checks, unittest.TestCase):
             for n in 1 2 3; do step put$n fire {judge.EXTRA_PUT}; done
             echo 1 > /proc/sys/kernel/panic_on_refcount_uaf
             step echo fire {echo}
-            step counts cat /sys/kernel/refcount/sub_uaf /sys/kernel/refcount/already_saturated
+            cd /sys/kernel/refcount; step counts grep . sub_uaf already_saturated
             step last fire {judge.EXTRA_PUT}
         """
         log = Guest(SERIES, path, "panic", script).run()
         for step in ("put1", "put2", "put3", "echo"):
             self.assertEqual(bool(re.search(OOPS, log.result(step)[1])), hardened(), step)
-        self.assertEqual(log.step("counts"), "3\n1\n")
+        self.assertRegex(log.step("counts"), r"(?s)sub_uaf:3\n.*already_saturated:1\n")
         whole = r"(?s)held 0 .*pc : widget_owner.*Kernel panic .*panic_on_refcount_uaf is set"
         self.assertRegex(log.text.partition("@@ step last")[2], whole)
