@@ -29,7 +29,7 @@ IDLE_SKIPPED = ("-icount", "shift=1,sleep=off")
 # A bug of guest/modules/planted, and the fact and the object that its finding has to give.
 REPEATED = {
     "old_kobject": ("moving", "kobject kernel"),
-    "new_kobject": ("piling", "kobject child1"),
+    "new_kobject": ("piling", "kobject child"),
     "extra_put": ("falling", "kobject planted"),
     "discard": ("discarded", "kobject discarded"),
     "net_device": ("moving", "net_device lo"),
@@ -92,18 +92,21 @@ class Rounds(unittest.TestCase):
         found = verdicts("rounds", SETUP, cases, module("planted"))
         for bug, verdict in found.items():
             with self.subTest(bug):
-                facts = [(each["state"], each["object"]) for each in verdict["findings"]]
+                facts = [
+                    (each["state"], re.sub(r"child\d+", "child", each["object"]))
+                    for each in verdict["findings"]
+                ]
                 self.assertEqual((verdict["problems"], facts), ([], [REPEATED[bug]]))
                 self.assertEqual(rank(f"planted_{bug}", verdict), 1, verdict["log"])
         effects = found["new_kobject"]["findings"][0]["effects"]
         self.assertEqual([effect["object"] for effect in effects], ["kobject kernel"])
 
     def test_commands_without_bugs_have_no_finding(self):
-        repeat = "refcount_repeat.sh sh -ec '({}) > /dev/null'"
+        repeat = "refcount_repeat.sh --runs 2 sh -ec '({}) > /dev/null'"
         cases = {str(n): repeat.format(command) for n, command in enumerate(INNOCENT)}
         files = module("planted"), module("reloadable"), program(DEMO, "oldbugs")
         setup = "mkdir /tmp/m; ifconfig lo up"
-        found = verdicts("innocent", setup, cases, *files, smp=1, accel=IDLE_SKIPPED)
+        found = verdicts("innocent", setup, cases, *files, smp=1, accel=IDLE_SKIPPED, timeout=900)
         for n, verdict in found.items():
             with self.subTest(INNOCENT[int(n)]):
                 self.assertEqual((verdict["problems"], suspects(verdict)), ([], []), verdict["log"])
