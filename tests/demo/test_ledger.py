@@ -137,19 +137,21 @@ class Rounds(unittest.TestCase):
         cases = {
             "loan": repeat("loan"),
             "raw_put": repeat("raw_put"),
+            "raw_get": repeat("raw_get"),
             "logger": beside(
                 "n=$((n + 1)); echo > /tmp/log$n; usleep 300000", "refcount_repeat.sh true"
             ),
             "exits": "for n in $(seq 50); do usleep ${n}00000 & done; refcount_repeat.sh true",
             "seldom": beside(churn, repeat("seldom", "loan")),
-            "raw_get": repeat("raw_get"),
         }
         found = verdicts("noise", SETUP, cases, module("planted"), smp=1, accel=IDLE_SKIPPED)
         self.assertRegex(found["raw_put"]["notes"][0], "no hook.*kobject planted")
         self.assertRegex(found["logger"]["notes"][0], "not judged")
         self.assertRegex(found["raw_get"]["problems"].pop(), "no hook move.*kobject planted")
         seldom = found["seldom"]["findings"].pop(0)
-        self.assertRegex(seldom["title"], r"^kobject planted: .* in 60 runs, not back after \d+ s")
+        self.assertRegex(
+            seldom["title"], r"^kobject planted: .* in 60 runs, despite a rest of \d+ s"
+        )
         self.assertIn(
             "planted_seldom", (stack["frames"][1].split("+")[0] for stack in seldom["stacks"])
         )
