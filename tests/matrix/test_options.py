@@ -65,7 +65,7 @@ class CountsOnX86(unittest.TestCase):
     def counts(self, name, commit):
         """Link the benchmark with one version of lockref.c and of the refcount_t operations."""
         lockref = re.sub(r"(?m)^(EXPORT_SYMBOL|late_initcall).*", "", show(commit, "lib/lockref.c"))
-        kbuild = "obj-m := both.o\nboth-y := main.o ops.o callers.o lockref.o\n"
+        kbuild = "obj-m := both.o\nboth-y := main.o ops.o lockref.o\n"
         kbuild += "ccflags-y := -w -DNOTRACE -I$(srctree)/lib -include $(src)/plain.h\n"
         kbuild += "$(obj)/ops.o: NOSTDINC_FLAGS += -I$(src)/own\n"
         files = {
@@ -79,9 +79,7 @@ class CountsOnX86(unittest.TestCase):
         counts = measure.counts(
             measure.counted(self.KERNEL, "LL/SC", "ops", "step ops insmod both.ko", *built)
         )
-        # The callers are the running kernel's, and so the same for both.
-        own = (key for key in counts if key[0] == "kernel" and key[2] != "caller")
-        return {"{1} ({2})".format(*key): counts[key] for key in own}
+        return {"{1} ({2})".format(*key): n for key, n in counts.items() if key[0] == "kernel"}
 
     def test_no_operation_is_longer(self):
         mainline = self.counts("x86-mainline", source.mainline(SETTINGS))

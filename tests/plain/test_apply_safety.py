@@ -148,14 +148,15 @@ class Life(UsersTree):
 
     def test_each_part_that_status_names_goes_in_and_comes_out(self):
         whole, tree = self.unpack(source.patched(self.settings)), self.unpack()
-        names, states = re.search("parts: (.*)", self.status(whole))[1].split(", "), []
+        names, first = re.search("parts: (.*)", self.status(whole))[1].split(", "), contents(tree)
         for name in names:
-            states.append(contents(tree))
             self.assert_applies(tree, f"PART={name}")
         self.assert_patched(tree)
         self.assert_refused(tree, "monitoring, ledger, downstream", "PART=arm64", target="unapply")
-        for name in reversed(names):
-            self.assert_unapplies(tree, states.pop(), f"PART={name}")
+        while len(names) > 1:
+            self.assert_applies(tree, f"PART={names.pop()}", target="unapply")
+            self.assertIn(f"\nparts: {', '.join(names)}\n", self.status(tree))
+        self.assert_unapplies(tree, first, f"PART={names[0]}")
         self.assert_refused(tree, "does not have PART=lkdtm", "PART=lkdtm", target="unapply")
 
     def test_a_patch_that_may_be_dropped_is_not_missed(self):
