@@ -56,8 +56,8 @@ def posting_of(patch: Path) -> str:
 
 
 def is_fix(patch: Path) -> bool:
-    """Mainline or stable may take these, and then they are the tree's own."""
-    return "-refcount-Saturate-" in patch.name
+    """Mainline or stable may take these. Those of release 1 build on the series' own tests."""
+    return "-refcount-Saturate-" in patch.name and b"b/lib/tests/" not in patch.read_bytes()
 
 
 def half_of(patch: Path) -> str:
@@ -81,8 +81,7 @@ def own_to(patch: Path, part: str) -> bool:
 
 def needs(patch: Path, other: Path) -> bool:
     """Does a patch build on one of another posting? A downstream one does on all of its half."""
-    its = posting_of(patch)
-    needed = POSTINGS.get(its, POSTINGS)
+    needed = () if is_fix(patch) else POSTINGS.get(posting_of(patch), POSTINGS)
     return half_of(patch) == half_of(other) and posting_of(other) in needed
 
 
