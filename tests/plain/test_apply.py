@@ -49,12 +49,9 @@ class Apply(UsersTree):
             self.assert_applies(tree, "PART=downstream")
             self.assert_patched(tree)
 
-    def test_the_commands_of_release_3_still_give_the_fast_path_and_the_reports(self):
+    def test_the_fast_path_alone_has_the_symbol_that_keeps_its_modules_out_of_mainline(self):
         tree = self.unpack()
-        for name in ("generic", "arm64", "ledger"):
-            self.assert_applies(tree, f"PART={name}")
-        self.assertTrue((tree / "lib/refcount_stats.c").exists())
-        # Without the downstream patches too, a module that traps refers to the handler's symbol.
+        self.assert_applies(tree, "PART=arm64")
         for name in ("include/asm/refcount.h", "kernel/traps.c"):
             self.assertIn(b"arm64_refcount_trap", (tree / "arch/arm64" / name).read_bytes())
 

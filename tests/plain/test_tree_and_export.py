@@ -38,7 +38,7 @@ class Tiny(Sandboxed):
         host.write_if_changed(self.kernel / "arch/arm64/Kconfig", b"\n")
         (self.kernel / "Makefile").write_text("VERSION = 7\nPATCHLEVEL = 3\nSUBLEVEL = 1\n")
         (self.kernel / "Kbuild").write_text("mainline\n")
-        host.write_if_changed(self.patches / "series", b"# posting: generic\n0001-Change.patch\n")
+        host.write_if_changed(self.patches / "series", b"# posting: tuning\n0001-Change.patch\n")
         (self.patches / "cover-letter.txt").write_text("Subject: [PATCH 0/1] Cover\n\nProse.\n")
         self.write_patch("patched")
         self.change(kernel=self.kernel, patches=self.patches.parent, tree=self.tree)
@@ -168,7 +168,7 @@ class Worktree(Tiny):
         self.assertEqual(git(self.tree, "tag", "--points-at", mine), f"before-{mine[:12]}")
 
     def test_export_keeps_comments_sections_and_the_end_of_a_letter(self):
-        series, letter = self.patches / "series", self.patches / "cover-letter-generic.txt"
+        series, letter = self.patches / "series", self.patches / "cover-letter-tuning.txt"
         letter.write_text("Subject: [PATCH 0/9] Cover\n")
         self.commit()
         export.export(self.settings)

@@ -1,1 +1,0 @@
-programs/lockref-sweep.c

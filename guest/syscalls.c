@@ -1,1 +1,0 @@
-programs/syscalls.c
