@@ -17,13 +17,12 @@ POSTINGS: dict[str, tuple[str, ...]] = {
     "lockref": (),
     "lse-only": (),
     "monitoring": ("fixes", "tuning", "arm64"),
-    "ledger": ("fixes", "tuning", "arm64", "monitoring"),
+    "ledger": (),
 }
 # For those who carry the series, and in no posting.
 DOWNSTREAM = "downstream"
 GROUPS = {
     "core": ("fixes", "tuning", "arm64", "lkdtm", "lockref"),
-    "generic": ("monitoring", *POSTINGS["monitoring"]),
     # It gives the kernel a release number, which stands for the whole series.
     DOWNSTREAM: (*POSTINGS, DOWNSTREAM),
 }
@@ -76,7 +75,7 @@ def own_to(patch: Path, part: str) -> bool:
         return is_fix(patch) and part == "fixes"
     if part in ("", "core", *HALVES):
         return in_part(patch, part)
-    return posting_of(patch) == {"generic": "monitoring"}.get(part, part)
+    return posting_of(patch) == part
 
 
 def needs(patch: Path, other: Path) -> bool:

@@ -37,9 +37,8 @@ class Lint(unittest.TestCase):
 
     def test_the_kernels_scripts(self):
         with host.scratch(SETTINGS.cache, "lint") as work:
-            patch = next(SETTINGS.patch_dir.glob("*refcount_blame*"))
             source.git(work, "init", "-q")
-            source.git(work, "apply", "--include=scripts/*", patch)
+            source.git(work, "apply", *SETTINGS.patch_dir.glob("*-scripts-Add-*"))
             script = work / "scripts/refcount_blame.py"
             ruff = ("--config", ROOT / "pyproject.toml", "--target-version=py39", script)
             self.assertIn("All checks passed", linter("ruff", "check", *ruff))

@@ -17,7 +17,16 @@ from harness.kernel.build import build, guest_module
 from harness.kernel.guest import COUNTED, boot, program
 
 from ..helpers.common import DEMO, SETTINGS, on_both_paths
-from ..helpers.ledger import LEDGER, THREE, blamed, check_solves, rank, suspects, verdicts
+from ..helpers.ledger import (
+    IDLE_SKIPPED,
+    LEDGER,
+    THREE,
+    blamed,
+    check_solves,
+    rank,
+    suspects,
+    verdicts,
+)
 
 UNBALANCED = ROOT / "guest/modules/unbalanced/unbalanced.c"
 PLANT = "echo {} > /sys/module/planted/parameters/bug"
@@ -25,7 +34,6 @@ SETUP = (
     "insmod /planted.ko; mkdir /tmp/mount; mount -t tmpfs none /tmp/mount; touch /tmp/mount/file"
 )
 REPEAT = "refcount_repeat.sh --runs 2 --wait 0.2 --patience 0 sh -c '{}'"
-IDLE_SKIPPED = ("-icount", "shift=1,sleep=off")
 # A bug of guest/modules/planted, and the fact and the object that its finding has to give.
 REPEATED = {
     "old_kobject": ("moving", "kobject kernel"),

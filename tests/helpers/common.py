@@ -20,7 +20,7 @@ DEMO = kernels.demo(SETTINGS)
 COMPILERS = (DEMO.compiler, compiler.GCC if DEMO.compiler.llvm else compiler.any_clang())
 
 # For the top of a source that uses tracepoints, and so cannot have NOTRACE.
-NO_HISTORY = "#undef CONFIG_DEBUG_REFCOUNT_EVENTS\n"
+NO_HISTORY = "#undef CONFIG_DEBUG_REFCOUNT_EVENTS\n#undef CONFIG_DEBUG_REFCOUNT_LEDGER\n"
 TRACING = "/sys/kernel/tracing"
 PAUTH = "max,pauth-impdef=on"
 PRELUDE = f"""

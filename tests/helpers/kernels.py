@@ -46,7 +46,13 @@ def matrix(settings, name, tools, fragments, own):
 NO_LL_SC = ("lse-only", "atomic64")
 LSE_ONLY = matrix(SETTINGS, "lse-only", CLANG_22, (*TESTED, *NO_LL_SC), ("kcsan", "64k", "kvm-efi"))
 HARDENED = matrix(SETTINGS, "hardened", CLANG_19, TESTED, ["clang-hardened"])
-X86 = matrix(SETTINGS, "x86", X86_GCC, ("guest", "lean", "suites", "debug", "workload"), ["x86"])
+X86 = matrix(SETTINGS, "x86", X86_GCC, ("guest", "lean", "suites"), ["x86"])
+# These have PART=ledger and nothing else.
+ALONE = replace(matrix(SETTINGS, "alone", GCC, SMALL, ["alone"]), tree="ledger")
+X86_ALONE = replace(
+    matrix(SETTINGS, "x86-alone", X86_GCC, ("guest", "lean", "workload"), ["x86", "alone"]),
+    tree="ledger",
+)
 LONG_TERM = {
     base: Kernel(on_base(base), "suites", (*TESTED, "debug"), SETTINGS.compiler)
     for base in ("6.18", "6.12")
@@ -108,7 +114,7 @@ def building_ahead():
 
     A test's own build() waits for this one, and so reports what went wrong in it.
     """
-    order = (DEMO, OFF, X86, LSE_ONLY, NO_BUG, MAINLINE, SERIES, checked())
+    order = (DEMO, OFF, X86, ALONE, X86_ALONE, LSE_ONLY, NO_BUG, MAINLINE, SERIES, checked())
     with multiprocessing.get_context("fork").Pool(1, step_aside) as builder:
         for kernel in (*order, LONG_TERM["6.12"], LONG_TERM["6.18"], HARDENED):
             kernel.configure()

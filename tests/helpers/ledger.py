@@ -18,6 +18,7 @@ from harness.kernel.source import git, touched
 from .common import DEMO
 
 LEDGER = "/sys/kernel/debug/refcount/ledger"
+IDLE_SKIPPED = ("-icount", "shift=1,sleep=off")
 PATCH = ROOT / "tests/data/old-bugs.patch"
 # The name of a bug, and its guilty function, or that which the compiler may inline it into.
 BUGS = {

@@ -56,7 +56,7 @@ class EachPosting(unittest.TestCase):
         "tuning": "refcount_saturate_from",
         "monitoring": "refcount_counts",
         "lkdtm": "lkdtm_REFCOUNT_EXTRA_PUT",
-        "ledger": "refcount_ledger_report",
+        "ledger": "__refcount_ledger_op",
         "lse-only": "__no_lse_support",
         "arm64": "refcount_brk_handler",
         "lockref": "lockref_retries",

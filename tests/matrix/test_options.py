@@ -26,6 +26,8 @@ class OptionsOff(unittest.TestCase):
         *("fs/dcache.o", "fs/inode.o", "fs/namei.o", "fs/libfs.o", "fs/super.o"),
         *("net/core/dev.o", "net/core/dst.o", "net/ipv4/fib_semantics.o"),
         *("drivers/base/power/runtime.o", "drivers/of/dynamic.o", "arch/arm64/kernel/head.o"),
+        *("fs/file.o", "fs/file_table.o", "fs/open.o", "fs/namespace.o", "net/ipv4/route.o"),
+        *("drivers/clk/clk.o", "drivers/regulator/core.o", "lib/refcount.o", "lib/stackdepot.o"),
         "arch/arm64/kvm/hyp/nvhe/page_alloc.nvhe.o",
     )
 

@@ -7,6 +7,7 @@
  * A kprobe stands for another CPU that acts at just the wrong moment.
  */
 #undef CONFIG_DEBUG_REFCOUNT_EVENTS
+#undef CONFIG_DEBUG_REFCOUNT_LEDGER
 #include <linux/context_tracking.h>
 #include <linux/delay.h>
 #include <linux/kprobes.h>
