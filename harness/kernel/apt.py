@@ -7,6 +7,8 @@ from pathlib import Path
 
 from ..host import Error, distributions, run
 
+KEYRINGS = Path("/usr/share/keyrings")
+
 
 def sources() -> list[list[str]]:
     """Return the URI, suite and component of each of apt's sources."""
@@ -34,6 +36,15 @@ def archive() -> tuple[str, str]:
     return max(found, key=lambda f: (f in updated, f[0].rstrip("/").endswith(origin)))
 
 
+def keyrings() -> str:
+    """Return the distribution's own keys. Third parties name theirs alike, in the same folder."""
+    names = distributions() - ({"debian"} if "ubuntu" in distributions() else set())
+    paths = [KEYRINGS / f"{name}-archive-keyring.gpg" for name in sorted(names)]
+    if not (found := [str(path) for path in paths if path.exists()]):
+        raise Error(f"cannot check apt's index without {' or '.join(map(str, paths))}")
+    return ",".join(found)
+
+
 class Apt:
     """Signed indexes in a private state folder, which also receives the downloads."""
 
@@ -41,8 +52,7 @@ class Apt:
         self, state: Path, kind: str, suites: Sequence[str] = (), arch: str = "arm64"
     ) -> None:
         uri, own_release = archive()
-        keys = ",".join(map(str, Path("/usr/share/keyrings").glob("*-archive-keyring.gpg")))
-        signed = f"[signed-by={keys}]" if keys else ""
+        signed = f"[signed-by={keyrings()}]"
         self.state = state
         (state / "lists/partial").mkdir(parents=True, exist_ok=True)
         (state / "status").touch()

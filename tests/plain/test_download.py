@@ -1,17 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The kernel.org path, against a server on loopback."""
+"""The kernel.org path, against a server on loopback, and the keys that apt is given."""
 
 import contextlib
 import hashlib
 import http.server
 import io
 import os
+import re
 import threading
 from unittest import mock
 
 from harness import host
 from harness.host import Error
-from harness.kernel import download
+from harness.kernel import apt, download
 from harness.series import stable
 
 from ..helpers.trees import Sandboxed
@@ -96,3 +97,32 @@ class Download(Sandboxed):
         with mock.patch.dict(FILES, clear=True), contextlib.redirect_stdout(io.StringIO()) as out:
             self.assertRaises(Error, stable.main, self.settings)
         self.assertRegex(out.getvalue(), r"7.3.4 +\| ok .*\n.*7.3.20 +\| FAIL: 1.patch does not")
+
+
+class Keys(Sandboxed):
+    def trusted(self, distributions, *owners):
+        """Return the keyrings of each suite, on a machine that has those of these owners."""
+        for owner in owners:
+            (self.tmp / f"{owner}-archive-keyring.gpg").touch()
+        with mock.patch.multiple(
+            apt,
+            KEYRINGS=self.tmp,
+            distributions=lambda: distributions,
+            sources=lambda: [["file:/mirror", "stable", "main"]],
+            run=mock.DEFAULT,
+        ):
+            apt.Apt(self.tmp / "apt", "deb", ["sid", "stable-security"])
+        return re.findall(r"\[signed-by=(.*)\]", (self.tmp / "apt/sources.list").read_text())
+
+    def test_only_the_distributions_own_are_trusted(self):
+        for names, own in (
+            ({"debian"}, "debian"),
+            ({"ubuntu", "debian"}, "ubuntu"),
+            ({"linuxmint", "ubuntu", "debian"}, "ubuntu"),
+        ):
+            found = self.trusted(names, "debian", "ubuntu", "vendor")
+            self.assertEqual(found, [f"{self.tmp}/{own}-archive-keyring.gpg"] * 2)
+
+    def test_no_other_stands_in_for_them(self):
+        with self.assertRaisesRegex(Error, "without .*/debian-archive-keyring.gpg"):
+            self.trusted({"debian"}, "vendor")
