@@ -61,7 +61,8 @@ class Tree:
             f"{self.path} has {what} of the series, and not the one in {self.patches[0].parent}:\n"
             + "".join(f"  {file} differs from {name}\n" for file, name in blamed.items())
             + "To remove it, undo the edit or revert its commits, or run 'make unapply "
-            "KERNEL=... PATCHES=folder' with the patches/ folder that it came from"
+            "KERNEL=... PATCHES=folder' with the patches/ folder that it came from.\n"
+            f"{host.ROOT / 'CHANGELOG.md'} has the steps to upgrade from an earlier release"
         )
 
     def change(self, steps: Sequence[Piece], *options: str, title: str = "") -> None:

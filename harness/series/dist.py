@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from .. import host
-from ..host import ROOT, say
+from ..host import ROOT, Error, say
 from ..kernel import source
 from ..kernel.source import git
 from ..postings import POSTINGS, posting_of
@@ -20,6 +20,24 @@ SOURCES = (
     *(".ci", ".git?*", "CHANGELOG.md", "README.md", "COPYING", "Makefile", "pyproject.toml"),
     *("bench", "configs", "docs", "guest", "harness", "hunt", "patches", "tests"),
 )
+# Only its own patches take a release out of a tree, so the tarball has them in earlier/<number>/.
+EARLIER = {"1": "05f4343", "2": "5fbd890", "3": "dc36e2d", "4": "f0fb8f1"}
+
+
+def add_earlier(number: str, env: dict[str, str]) -> None:
+    """Take a release's patches from the history, or from the tarball that this copy came in."""
+    folder = f"earlier/{number}/patches"
+    try:
+        files = git(ROOT, "rev-parse", "--verify", f"{EARLIER[number]}:patches")
+    except Error:
+        if (ROOT / folder).is_dir():
+            git(ROOT, "add", folder, **env)
+        else:
+            say(f"the tarball will lack {folder}, as this copy has no history back to that release")
+        return
+    objects = ROOT / git(ROOT, "rev-parse", "--git-path", "objects")
+    Path(env["GIT_DIR"], "objects/info/alternates").write_bytes(bytes(objects))
+    git(ROOT, "read-tree", f"--prefix={folder}/", files, **env)
 
 
 def tarball(path: Path, top: str) -> None:
@@ -28,6 +46,8 @@ def tarball(path: Path, top: str) -> None:
         env = {"GIT_DIR": work, "GIT_WORK_TREE": "."}
         git(Path(work), "init", "-q", "--bare")
         git(ROOT, "add", *(found for name in SOURCES for found in ROOT.glob(name)), **env)
+        for number in EARLIER:
+            add_earlier(number, env)
         commit = git(ROOT, "commit-tree", "-m", top, git(ROOT, "write-tree", **env), **env)
         git(ROOT, "archive", f"--prefix={top}/", "-o", path, commit, **env)
 
