@@ -8,7 +8,7 @@ HARNESS := demo shell soak hunt sweep bench hwbench apply status unapply check-s
 # The harness says where a bad value came from.
 export GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
 
-.PHONY: help $(HARNESS) test test-full test-hunt lint python
+.PHONY: help $(HARNESS) check test test-full test-hunt lint python
 .NOTPARALLEL:
 
 help:
@@ -22,11 +22,12 @@ help:
 	@echo 'make unapply       take the series out of that tree'
 	@echo 'make bench         count instructions and bytes, mainline against the series'
 	@echo 'make hwbench       build a program that times the operations on any arm64 machine'
-	@echo 'make check-stable  try the patches on the oldest and newest release of each base'
+	@echo 'make check-stable  try the patches on the oldest release and the newest on offer'
 	@echo 'make dist          write mboxes and a source tarball, in dist/'
 	@echo 'make tree          check out the series as commits, in linux/'
 	@echo 'make export        write those commits back to patches/'
 	@echo 'make backports     record how the other bases differ from the default one'
+	@echo 'make check         run the lint and the quick tests, with no kernel build'
 	@echo 'make test          run the tests; test-full adds the slow ones'
 	@echo 'make test-hunt     rank old driver bugs, and check the fixes in hunt/'
 	@echo 'make lint          run ruff, mypy and shellcheck'
@@ -34,7 +35,7 @@ help:
 $(HARNESS): python
 	@exec $(PYTHON) -X utf8 -m harness $@
 
-test test-full test-hunt lint: python
+check test test-full test-hunt lint: python
 	@exec $(PYTHON) -X utf8 -m tests.run $@
 
 # The harness installs everything else that is missing.

@@ -17,10 +17,13 @@ from .helpers.kernels import building_ahead
 # What each target runs, by what the tests need.
 FOLDERS = {
     "lint": ("lint",),
+    "check": ("lint", "plain"),
     "test": ("plain", "demo"),
     "test-full": ("plain", "demo", "core", "matrix"),
     "test-hunt": ("hunt",),
 }
+# make check leaves out each class whose name starts with this.
+SLOW = "Slow"
 
 
 def since(start):
@@ -56,12 +59,18 @@ def flatten(suite):
 
 def main(target):
     only, loader = list(SETTINGS.only), unittest.TestLoader()
-    pattern = "lint.py" if target == "lint" else "test_*.py"
-    tests = list(flatten(loader.discover(str(ROOT / "tests"), pattern, str(ROOT))))
     order = FOLDERS[target]
-    if target in ("test", "test-full") and (missing := settings.lacking(SETTINGS.patch_dir)):
-        host.say(f"{SETTINGS.base} lacks {' and '.join(missing)}, so only tests/core/ runs")
+    tests = list(flatten(loader.loadTestsFromName("tests.lint")))
+    if target != "lint":
+        tests += flatten(loader.discover(str(ROOT / "tests"), "test_*.py", str(ROOT)))
+    if "plain" in order and (missing := settings.lacking(SETTINGS.patch_dir)):
+        lack = f"{SETTINGS.base} lacks {' and '.join(missing)}"
+        if target == "check":
+            return f"error: {lack}, which 'make check' needs; run it without BASE="
+        host.say(f"{lack}, so only tests/core/ runs")
         order = ("core",)
+    if target == "check":
+        tests = [test for test in tests if not type(test).__name__.startswith(SLOW)]
     tests = [test for folder in order for test in tests if test.id().startswith(f"tests.{folder}.")]
     # Its kernels are the last to be built.
     tests.sort(key=lambda test: ".test_configurations." in test.id())

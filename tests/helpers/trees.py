@@ -2,6 +2,7 @@
 """Tests that work on folders of their own."""
 
 import contextlib
+import functools
 import io
 import os
 import subprocess
@@ -28,6 +29,15 @@ def contents(folder):
     return {p: (folder / p).read_bytes() for p in paths if p.parts[0] not in (".git", ".pc")}
 
 
+@functools.cache
+def archive(settings, commit, names):
+    """Return those of the files that a commit has. git reads its whole tree for that."""
+    present = source.stored(settings, "ls-tree", "--name-only", commit, *names).split()
+    with tempfile.NamedTemporaryFile() as file:
+        source.stored(settings, "archive", "-o", file.name, commit, *present)
+        return file.read()
+
+
 class InFolder(unittest.TestCase):
     def setUp(self):
         self.tmp = Path(self.enter(tempfile.TemporaryDirectory(prefix="with space "))).resolve()
@@ -52,7 +62,7 @@ class Sandboxed(InFolder):
 class UsersTree(InFolder):
     """Its trees have those files of a real kernel that the series needs."""
 
-    settings = SETTINGS
+    settings, root = SETTINGS, ROOT
 
     @property
     def patches(self):
@@ -63,9 +73,8 @@ class UsersTree(InFolder):
             Path(tempfile.mkdtemp(dir=self.tmp)),
             commit or source.mainline(self.settings),
         )
-        names = [*BESIDE, *source.touched(self.patches), *also]
-        present = source.stored(self.settings, "ls-tree", "--name-only", commit, *names).split()
-        source.stored(self.settings, "archive", "-o", self.tmp / "tar", commit, *present)
+        names = (*BESIDE, *source.touched(self.patches), *also)
+        (self.tmp / "tar").write_bytes(archive(self.settings, commit, names))
         host.run("tar", "-xf", self.tmp / "tar", "-C", tree)
         return self.commit_all(tree) if checkout else tree
 
@@ -80,8 +89,8 @@ class UsersTree(InFolder):
         (self.tmp / ".gitconfig").write_text("[user]\nuseConfigOnly = true\n")
         return {"PATH": os.environ["PATH"], "HOME": str(self.tmp), "GIT_CONFIG_NOSYSTEM": "1"}
 
-    def make(self, *args, root=ROOT):
-        command = ["make", "-s", "-C", root, *args]
+    def make(self, *args, root=None):
+        command = ["make", "-s", "-C", root or self.root, *args]
         return subprocess.run(command, env=self.environment(), capture_output=True, text=True)
 
     def status(self, tree):

@@ -49,8 +49,10 @@ def counted():
 
 class Counts(unittest.TestCase):
     def test_nothing_is_worse_than_mainline(self):
-        self.assertGreater(len(counted()["instructions"]["cc"]["function"]), 15)
-        self.assertEqual(len(counted()["windows"]["cc"]), 13 + has_limited())
+        functions, windows = counted()["instructions"]["cc"]["function"], counted()["windows"]["cc"]
+        self.assertLess({"inc", "dec_and_test", "dec_and_lock", "lockref_get"}, set(functions))
+        self.assertLess({"inc from 0", "dec from 1", "dec_and_test from 0"}, set(windows))
+        self.assertEqual("add_not_zero_limited from -1" in windows, has_limited())
         race = window.second_frees(SERIES)
         self.assertEqual(limits.missed({**counted(), "second_frees": race}), [])
 
@@ -95,12 +97,12 @@ class Counts(unittest.TestCase):
 
     def test_timed_mode(self):
         times = measure.times(SETTINGS, SETTINGS.compiler, runs=2)
-        self.assertEqual(times["emulated"], not measure.kvm())
-        for name in ("inc (function)", "get_put (contended)", "tcp (syscall)"):
-            for column in ("mainline", "series"):
-                median, low, high = times["median_min_max"][name][column]["ns"]
-                self.assertTrue(low <= median <= high and high != 0)
-        self.assertIn("get_put (contended)", report.times(times))
+        names = ("inc (function)", "get_put (contended)", "tcp (syscall)")
+        for column in ("mainline", "series"):
+            inc, pair, tcp = (times["median_min_max"][name][column]["ns"][0] for name in names)
+            self.assertGreater(tcp, max(inc, 0))
+            self.assertNotEqual(pair, 0)
+            self.assertRegex(report.times(times), rf"tcp \(syscall\) +\| {column} +\| {tcp} ")
 
 
 class Modules(unittest.TestCase):

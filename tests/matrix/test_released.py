@@ -9,13 +9,13 @@ from harness.host import ROOT, Error
 from harness.kernel import download, judge, kernels, source
 from harness.kernel.guest import Guest
 from harness.kernel.source import git
-from harness.series import worktree
+from harness.series import dist, worktree
 
 from ..helpers.common import DEMO, SETTINGS, stripped
 from ..helpers.kernels import at_commit
 from ..helpers.trees import UsersTree, contents
 
-RELEASES = ("05f4343", "5fbd890")
+RELEASES = (dist.EARLIER["1"], dist.EARLIER["2"])
 MODULE = b"""
 #include <linux/module.h>
 static refcount_t counter;
@@ -36,14 +36,25 @@ class Earlier(UsersTree):
         git(self.tmp / commit, "checkout", "-q", commit)
         return self.tmp / commit
 
-    def test_their_series_is_told_from_todays_and_comes_out(self):
-        for commit in (*RELEASES, "bc11538", "dc36e2d", "f0fb8f1"):
+    def test_their_series_is_told_from_todays_and_upgraded_from_the_tarball(self):
+        self.make("dist", f"OUT={self.tmp / 'dist'}")
+        shutil.unpack_archive(next(self.tmp.glob("dist/*.tar.gz")), self.tmp / "unpacked")
+        (self.root,) = (self.tmp / "unpacked").iterdir()
+        # The last is from between two releases, so only a clone has its patches.
+        for number, commit in (*dist.EARLIER.items(), (None, "bc11538")):
             older = replace(SETTINGS, patches=self.release(commit) / "patches")
-            tree = self.unpack(also=source.touched(source.patches(older.patch_dir)))
+            theirs = source.patches(older.patch_dir)
+            tree, wanted = (
+                self.unpack(state, also=source.touched(theirs))
+                for state in (None, source.patched(SETTINGS))
+            )
             first = contents(tree)
-            self.assert_applies(tree, f"PATCHES={older.patches}")
-            self.assert_refused(tree, "has (another release|release [34]).*make unapply")
-            self.assert_unapplies(tree, first, f"PATCHES={older.patches}")
+            git(tree, "apply", *theirs)
+            self.assert_refused(tree, f"has (another release|release {number}).*CHANGELOG.md")
+            folder = f"earlier/{number}" if number else older.patches
+            self.assert_unapplies(tree, first, f"PATCHES={folder}")
+            self.assert_applies(tree)
+            self.assertTrue(contents(tree) == contents(wanted), commit)
 
     def load(self, older, fast, strip=False):
         """Build a module against a release, and return the log of today's kernel with it."""

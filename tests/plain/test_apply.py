@@ -19,6 +19,53 @@ from ..helpers.trees import UsersTree, contents
 
 
 class Apply(UsersTree):
+    def test_the_fast_path_alone_has_the_symbol_that_keeps_its_modules_out_of_mainline(self):
+        tree = self.unpack()
+        self.assert_applies(tree, "PART=arm64")
+        for name in ("include/asm/refcount.h", "kernel/traps.c"):
+            self.assertIn(b"arm64_refcount_trap", (tree / "arch/arm64" / name).read_bytes())
+
+    def test_a_release_that_is_too_old(self):
+        self.settings = on_base("6.12")
+        tree = self.unpack()
+        (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 107\n")
+        (tree / "arch/arm64/kernel/debug-monitors.c").write_text("older\n")
+        self.assert_refused(tree, "6.12.107 is too old for this series, which needs 6.12.116")
+
+    def test_a_tarball_inside_another_repository(self):
+        tree = self.unpack()
+        outer = contents(self.commit_all(self.tmp) / ".git")
+        self.assert_applies(tree)
+        self.assert_patched(tree)
+        self.assertTrue(contents(self.tmp / ".git") == outer)
+
+    def test_a_dirty_tree(self):
+        tree = self.unpack(checkout=True)
+        (tree / "Kbuild").write_text("mine\n")
+        self.assert_refused(tree, "uncommitted changes.*Kbuild")
+        (tree / ".git/index.lock").touch()
+        self.assert_refused(tree, "index.lock exists")
+        (tree / ".git/rebase-merge").mkdir()
+        self.assert_refused(tree, "in the middle of")
+
+    def test_an_untracked_file_in_the_way(self):
+        tree = self.unpack(checkout=True)
+        (tree / "lib/refcount_stats.c").write_text("mine\n")
+        self.assert_refused(tree, "git does not track changes to lib/refcount_stats.c")
+
+    def test_bad_arguments(self):
+        tree = self.unpack()
+        other = next(base for base in bases() if base != SETTINGS.base)
+        self.assert_refused(tree, "PART=both is not one of", "PART=both")
+        self.assert_refused(tree, f"contradicts BASE={other}", f"BASE={other}")
+        self.assert_refused(tree / "lib", "not a Linux source tree")
+        self.assert_refused(tree / "nowhere", "does not exist")
+        (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 1\nSUBLEVEL = 8\n")
+        self.assert_refused(tree, "Linux 6.1.8; there is a series for 7.3.y, .*6.12.y. BASE=6.12")
+        self.assertIn("name the kernel tree", self.make("apply").stderr)
+
+
+class SlowApply(UsersTree):
     @on_every_base
     def test_a_checkout_gets_the_commits_that_git_am_makes_of_the_mbox(self):
         tree, theirs = self.unpack(checkout=True), self.unpack(checkout=True)
@@ -48,12 +95,6 @@ class Apply(UsersTree):
             self.assertTrue(contents(tree) == contents(self.unpack(own)), name)
             self.assert_applies(tree, "PART=downstream")
             self.assert_patched(tree)
-
-    def test_the_fast_path_alone_has_the_symbol_that_keeps_its_modules_out_of_mainline(self):
-        tree = self.unpack()
-        self.assert_applies(tree, "PART=arm64")
-        for name in ("include/asm/refcount.h", "kernel/traps.c"):
-            self.assertIn(b"arm64_refcount_trap", (tree / "arch/arm64" / name).read_bytes())
 
     def test_a_shared_repository_stays_readable(self):
         tree = self.unpack(checkout=True)
@@ -94,13 +135,6 @@ class Apply(UsersTree):
         self.assert_refused(tree, lack, "PART=ledger")
         self.assertIn(lack, self.assert_applies(tree, "PART=lockref"))
 
-    def test_a_release_that_is_too_old(self):
-        self.settings = on_base("6.12")
-        tree = self.unpack()
-        (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 107\n")
-        (tree / "arch/arm64/kernel/debug-monitors.c").write_text("older\n")
-        self.assert_refused(tree, "6.12.107 is too old for this series, which needs 6.12.116")
-
     def test_a_worktree_with_an_identity(self):
         main, tree = self.unpack(checkout=True), self.tmp / "work tree"
         git(main, "config", "user.name", "Tester")
@@ -111,13 +145,6 @@ class Apply(UsersTree):
         self.assertEqual(git(tree, "log", "-1", "--format=%cn"), "Tester")
         self.assertEqual(git(main, "rev-list", "--count", "HEAD"), "1")
 
-    def test_a_tarball_inside_another_repository(self):
-        tree = self.unpack()
-        outer = contents(self.commit_all(self.tmp) / ".git")
-        self.assert_applies(tree)
-        self.assert_patched(tree)
-        self.assertTrue(contents(self.tmp / ".git") == outer)
-
     def test_a_checkout_that_converts_line_ends(self):
         tree = self.unpack(checkout=True)
         git(tree, "config", "core.autocrlf", "true")
@@ -126,36 +153,11 @@ class Apply(UsersTree):
         self.assert_applies(tree)
         self.assertIn(b"lockref_retries", (tree / "lib/lockref.c").read_bytes())
 
-    def test_a_dirty_tree(self):
-        tree = self.unpack(checkout=True)
-        (tree / "Kbuild").write_text("mine\n")
-        self.assert_refused(tree, "uncommitted changes.*Kbuild")
-        (tree / ".git/index.lock").touch()
-        self.assert_refused(tree, "index.lock exists")
-        (tree / ".git/rebase-merge").mkdir()
-        self.assert_refused(tree, "in the middle of")
-
     def test_a_late_conflict(self):
         tree = self.unpack()
         (tree / "kernel/locking/lock_events_list.h").write_text("mine\n")
         self.assert_refused(tree, "Make-the-retry.* conflicts with.*lock_events_list.h")
         self.assert_refused(self.commit_all(tree), "conflicts with")
-
-    def test_an_untracked_file_in_the_way(self):
-        tree = self.unpack(checkout=True)
-        (tree / "lib/refcount_stats.c").write_text("mine\n")
-        self.assert_refused(tree, "git does not track changes to lib/refcount_stats.c")
-
-    def test_bad_arguments(self):
-        tree = self.unpack()
-        other = next(base for base in bases() if base != SETTINGS.base)
-        self.assert_refused(tree, "PART=both is not one of", "PART=both")
-        self.assert_refused(tree, f"contradicts BASE={other}", f"BASE={other}")
-        self.assert_refused(tree / "lib", "not a Linux source tree")
-        self.assert_refused(tree / "nowhere", "does not exist")
-        (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 1\nSUBLEVEL = 8\n")
-        self.assert_refused(tree, "Linux 6.1.8; there is a series for 7.3.y, .*6.12.y. BASE=6.12")
-        self.assertIn("name the kernel tree", self.make("apply").stderr)
 
 
 class OtherTools(UsersTree):
@@ -190,9 +192,11 @@ class Release(UsersTree):
         self.assertEqual(
             re.search(r"## Release (\d+)", (copy / "CHANGELOG.md").read_text())[1], number
         )
+        self.assertEqual([*map(int, dist.EARLIER)], [*range(1, int(number))])
         if (ROOT / ".git").exists():
             for name in checkout.users_git(ROOT, "ls-files").splitlines():
                 self.assertEqual((copy / name).read_bytes(), (ROOT / name).read_bytes(), name)
                 self.assertEqual((copy / name).is_symlink(), (ROOT / name).is_symlink(), name)
-        self.assertEqual(len(contents(first)), len(bases()) + len(POSTINGS) + 1)
+        mboxes = [f"{dist.NAME}-{name}.mbox" for name in (*bases(), *POSTINGS)]
+        self.assertCountEqual(map(str, contents(first)), [*mboxes, f"{copy.name}.tar.gz"])
         self.assertTrue(contents(self.release("second", root=copy)) == contents(first))

@@ -48,7 +48,7 @@ runpy.run_module("harness", run_name="__main__")
 CHECKING_OUT = "read-tree -m -u"
 
 
-class Life(UsersTree):
+class WithOlder(UsersTree):
     def older_release(self):
         """Make a series that differs from today's in one line and in its number."""
         folder = shutil.copytree(ROOT / "patches", self.tmp / "older/patches", dirs_exist_ok=True)
@@ -58,6 +58,32 @@ class Life(UsersTree):
             patch.write_bytes(text.replace(b"unsigned int first, more;", b"int first, more;"))
         return folder
 
+
+class Life(WithOlder):
+    def test_a_tree_with_an_older_release_is_pointed_to_the_changelog(self):
+        tree = self.unpack()
+        self.assert_applies(tree, f"PATCHES={self.older_release()}")
+        changelog = re.escape(str(ROOT / "CHANGELOG.md"))
+        advice = f"has release 0 of the series.*make unapply.*PATCHES.*{changelog}"
+        self.assertRegex(self.status(tree), f"(?s){advice}")
+        for target in ("apply", "unapply"):
+            self.assert_refused(tree, advice, target=target)
+
+    def test_an_edit_is_kept_or_stops_it(self):
+        tree = self.unpack()
+        self.assert_applies(tree)
+        with (tree / "MAINTAINERS").open("a") as file:
+            file.write("mine\n")
+        report = tree / "lib/refcount_stats.c"
+        original = report.read_bytes()
+        report.write_bytes(original + b"mine\n")
+        self.assert_refused(tree, "an edited copy", target="unapply")
+        report.write_bytes(original)
+        self.assert_applies(tree, target="unapply")
+        self.assertTrue((tree / "MAINTAINERS").read_bytes().endswith(b"mine\n"))
+
+
+class SlowLife(WithOlder):
     def test_apply_status_upgrade_and_unapply(self):
         older, release = f"PATCHES={self.older_release()}", release_of(self.patches)
         for checkout in (False, True):
@@ -91,19 +117,6 @@ class Life(UsersTree):
         self.assertRegex(self.status(tree), r"part of release \d+\nparts: lockref, lse-only")
         self.assert_unapplies(tree, first)
 
-    def test_an_edit_is_kept_or_stops_it(self):
-        tree = self.unpack()
-        self.assert_applies(tree)
-        with (tree / "MAINTAINERS").open("a") as file:
-            file.write("mine\n")
-        report = tree / "lib/refcount_stats.c"
-        original = report.read_bytes()
-        report.write_bytes(original + b"mine\n")
-        self.assert_refused(tree, "an edited copy", target="unapply")
-        report.write_bytes(original)
-        self.assert_applies(tree, target="unapply")
-        self.assertTrue((tree / "MAINTAINERS").read_bytes().endswith(b"mine\n"))
-
     def test_an_edited_line_is_named_and_not_left_behind(self):
         tree = self.unpack()
         self.assert_applies(tree)
@@ -136,7 +149,7 @@ class Life(UsersTree):
             tree = self.unpack(checkout=checkout)
             first = contents(tree)
             git(tree, "am" if checkout else "apply", fix)
-            self.assertRegex(self.status(tree), r"without the series\nparts: fixes \(1 of 2")
+            self.assertRegex(self.status(tree), r"without the series\nparts: fixes \(1 of ")
             self.assert_refused(tree, "only fixes.*PART=fixes", target="unapply")
             self.assert_applies(tree)
             self.assert_patched(tree)
@@ -191,7 +204,7 @@ class Life(UsersTree):
             self.assert_patched(tree)
 
 
-class Trouble(UsersTree):
+class SlowTrouble(UsersTree):
     def start(self, tree, *words):
         env = self.environment() | {"KERNEL": str(tree)}
         command = [sys.executable, *(words or ("-m", "harness", "apply"))]

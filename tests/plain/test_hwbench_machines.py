@@ -33,6 +33,15 @@ V2, A55, A78, A725, X925 = 0x410FD4F0, 0x410FD050, 0x410FD410, 0x410FD871, 0x410
 
 
 class Machines(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        folder = tempfile.TemporaryDirectory()
+        cls.addClassCleanup(folder.cleanup)
+        cls.driver = Path(folder.name, "driver")
+        host.need("gcc", "stdio.h")
+        options = ("-D_GNU_SOURCE", f"-I{ROOT}/bench/refcount-bench", "-o", cls.driver)
+        host.run("gcc", *options, "-xc", "-", feed=DRIVER)
+
     def examine(self, cpus, files=None, allowed=None):
         """A CPU is its MIDR and its capacity."""
         files = dict(files or {})
@@ -42,11 +51,8 @@ class Machines(unittest.TestCase):
         with tempfile.TemporaryDirectory() as root:
             for name, text in files.items():
                 host.write_if_changed(Path(root, name), f"{text}\n".encode())
-            options = ("-D_GNU_SOURCE", f"-I{ROOT}/bench/refcount-bench", "-o", f"{root}/driver")
-            host.need("gcc", "stdio.h")
-            host.run("gcc", *options, "-xc", "-", feed=DRIVER)
             allowed = map(str, allowed or range(len(cpus)))
-            return host.run(f"{root}/driver", root, *allowed).splitlines()
+            return host.run(self.driver, root, *allowed).splitlines()
 
     def test_grace_is_one_kind(self):
         found = self.examine([(V2, 1000 + n % 12) for n in range(72)])

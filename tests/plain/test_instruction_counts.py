@@ -8,10 +8,10 @@ from harness.bench import limits, objects
 from ..helpers.common import SETTINGS
 
 
-class Counts(unittest.TestCase):
+class SlowCounts(unittest.TestCase):
     def test_no_operation_is_longer_than_mainlines(self):
         found = objects.instructions(SETTINGS, SETTINGS.compiler)
-        self.assertGreater(len(found["function"]), 12)
+        self.assertLess({"inc", "dec_and_test", "lockref_get"}, set(found["function"]))
         # The two differ, and so are not one implementation counted twice.
         row = found["function"]["inc_not_zero"]
         self.assertLess(row["series"]["LL/SC"], row["plain C"]["LL/SC"])

@@ -45,7 +45,9 @@ class Judge(unittest.TestCase):
         self.assertEqual(found, dict.fromkeys(judge.TRIGGERS, cause))
 
     def test_good_logs_pass(self):
-        self.assertEqual(len(judge.judge(Log(GOOD).check_complete(), "LSE")), 27)
+        verdicts = judge.judge(Log(GOOD).check_complete(), "LSE")
+        fired = re.findall(r"(?m)^@@ step (REFCOUNT_\w+)", GOOD)
+        self.assertCountEqual([verdict.trigger for verdict in verdicts], fired)
         self.assertEqual(problems(GOOD), {})
         self.assertEqual(problems(GENERIC, "LL/SC", fast=False), {})
 
