@@ -3,6 +3,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,15 @@ OLDEST = {"7.4": "7.4", "7.3": "7.3.4", "6.18": "6.18.5", "6.12": "6.12.116"}
 # Those before which it is known not to.
 FIRM = ("6.12",)
 # A shell often has these set for something else, so they count only on the command line.
-COMMON_NAMES = ("LLVM", "CROSS_COMPILE", "PATCHES", "MODULE", "TARGETS", "KNOWN")
+COMMON_NAMES = (
+    *("LLVM", "CROSS_COMPILE", "PATCHES", "MODULE", "TARGETS", "KNOWN"),
+    *("FILES", "PACKAGES", "OPTIONS"),
+)
+# These choose a guest.
+FOR_A_GUEST = (
+    *("BASE", "KERNEL", "PATCHES", "CONFIG", "OPTIONS", "LSE_ONLY", "LLVM", "CROSS_COMPILE", "CPU"),
+    *("MODULE", "TARGETS", "FILES", "PACKAGES", "BUSYBOX", "CACHE"),
+)
 FOR_A_KERNEL = ("KERNEL", "BUSYBOX", "CONFIG", "CPU")
 
 
@@ -74,12 +83,16 @@ class Settings:
     tree: Path = ROOT / "linux"
     module: Path | None = None
     targets: Path | None = None
-    known: Path = ROOT / "hunt/known"
+    known: Path | None = None
+    files: tuple[Path, ...] = ()
+    packages: tuple[str, ...] = ()
+    options: tuple[tuple[str, str], ...] = ()
     duration: int = 600
     long: bool = False
     timed: bool = False
     sweep: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
+    typed: tuple[str, ...] = ()  # the NAME=value that make needs to boot the same guest again
 
     @property
     def paths(self) -> list[str]:
@@ -157,6 +170,29 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
+def files(text: str) -> tuple[Path, ...]:
+    """Take one path, or several as a shell would."""
+    names = [text] if os.path.exists(os.path.expanduser(text)) else shlex.split(text)
+    for name in (name for name in names if not path(name).exists()):
+        raise ValueError(f"names {name}, which does not exist")
+    return tuple(map(path, names))
+
+
+def packages(text: str) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", word) for word in words(text)):
+        raise ValueError("may only have the names of Debian's packages")
+    return words(text)
+
+
+def kernel_options(text: str) -> tuple[tuple[str, str], ...]:
+    found = {}
+    for word in words(text):
+        if not (match := re.fullmatch(r'(?:CONFIG_)?(\w+)(?:=([ymn]|-?\d\w*|"[^"]*"))?', word)):
+            raise ValueError(f"has {word}; write NAME, NAME=m, NAME=n or NAME=number")
+        found[f"CONFIG_{match[1]}"] = match[2] or "y"
+    return tuple(found.items())
+
+
 def compilers(text: str) -> tuple[str, ...]:
     if not all(re.fullmatch(r"(gcc|clang)(-\d+)?", word) for word in words(text)):
         raise ValueError("may only have gcc, clang, gcc-<version> and clang-<version>")
@@ -204,10 +240,14 @@ def read(env: Mapping[str, str], uses_kernel: bool = True) -> Settings:
         tree=get("TREE", path, ROOT / "linux"),
         module=get("MODULE", existing, None),
         targets=get("TARGETS", existing, None),
-        known=get("KNOWN", existing, Settings.known),
+        known=get("KNOWN", existing, None),
+        files=get("FILES", files, ()),
+        packages=get("PACKAGES", packages, ()),
+        options=get("OPTIONS", kernel_options, ()),
         duration=get("DURATION", count, 600),
         long=get("LONG", switch, False),
         timed=get("TIMED", switch, False),
         sweep=get("SWEEP", words, ()),
         only=get("ONLY", words, ()),
+        typed=tuple(f"{name}={env[name]}" for name in FOR_A_GUEST if name in given and name in env),
     )

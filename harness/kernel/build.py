@@ -14,9 +14,10 @@ from ..compiler import GCC, X86_GCC, Compiler
 from ..host import ROOT, Arg, Error, run, say
 from ..settings import Settings, lacking
 from . import source
-from .kconfig import check_options, differences, options, read_users, text_of
+from .kconfig import check_options, differences, homes, options, read_users, text_of
 
 OUR_OPTIONS = "REFCOUNT|LOCKREF|LSE_ONLY"
+WITH_OPTIONS = "-options"  # in the name of a kernel that has OPTIONS=
 # Equal sources give equal images.
 BUILD_ENV = {
     "KBUILD_BUILD_TIMESTAMP": "2000-01-01",
@@ -46,6 +47,7 @@ class Kernel:
     start: Path | None = None  # a user's .config, in place of the preset
     preset: str = "tinyconfig"
     headers: Path | None = None  # these hide the kernel's own
+    options: tuple[tuple[str, str], ...] = ()  # a user's, which override the fragments
 
     @property
     def src(self) -> Path:
@@ -81,7 +83,7 @@ class Kernel:
         for name in self.fragments:
             files.append(ROOT / "configs" / f"{name}.config")
             files += (ROOT / "configs").glob(f"{self.settings.base}/{name}.config")
-        found = options("\n".join(file.read_text() for file in files))
+        found = options("\n".join(file.read_text() for file in files)) | dict(self.options)
         return {k: v for k, v in found.items() if self.patched or not re.search(OUR_OPTIONS, k)}
 
     @property
@@ -118,12 +120,23 @@ class Kernel:
     def copy_preset(self) -> None:
         """Start from the preset's .config and Kbuild's own programs, which kernels can share."""
         name = f"{self.preset}-{self.tree}-{self.arch}-{self.compiler.name}"
-        shared = replace(self, name=name, fragments=(), headers=None)
+        shared = replace(self, name=name, fragments=(), headers=None, options=())
         shared.out.mkdir(parents=True, exist_ok=True)
         with host.alone_in(shared.out):
             make_preset(shared)
             shutil.copytree(shared.out / "scripts", self.out / "scripts", dirs_exist_ok=True)
             shutil.copy(shared.out / ".config", self.out)
+
+    def copy_build(self) -> None:
+        """Start from the build without the user's options, so that make does only the rest."""
+        plain = self.out.with_name(self.name.replace(WITH_OPTIONS, ""))
+        if not (self.out / "vmlinux").exists() and (plain / "vmlinux").exists():
+            say(f"copying {plain}, to add OPTIONS=")
+            with host.scratch(self.settings.cache, "options") as work:
+                unused = shutil.ignore_patterns("external", "logs", "hunt.json")
+                shutil.copytree(plain, work / "copy", symlinks=True, ignore=unused)
+                shutil.rmtree(self.out, ignore_errors=True)
+                (work / "copy").rename(self.out)
 
     def configure(self) -> None:
         for name in (name for name in lacking(self.settings.patch_dir) if name in self.fragments):
@@ -143,6 +156,8 @@ class Kernel:
         inputs = hashlib.sha256(
             f"{start}{text}{content}{self.compiler.version}".encode()
         ).hexdigest()
+        if self.options:
+            self.copy_build()
         stamp = self.out / "configured"
         if not stamp.exists() or stamp.read_text() != inputs:
             stamp.unlink(missing_ok=True)
@@ -159,7 +174,20 @@ class Kernel:
             run(merge, "-m", ".config", "wanted.config", cwd=self.out)
             self.make("olddefconfig", log="configure")
             stamp.write_text(inputs)
+        self.check_users_options()
         check_options(self.wanted, self.config)
+
+    def check_users_options(self) -> None:
+        asked = dict(self.options)
+        if self.start and "m" in asked.values():
+            raise Error("with CONFIG= the kernel's modules are not built, so OPTIONS= takes no =m")
+        for name in differences(asked, self.config):
+            if name not in homes(source.definitions(self.settings)):
+                raise Error(f"OPTIONS= has {name}, which this kernel does not know")
+            raise Error(
+                f"Kconfig dropped {name}={asked[name]} of OPTIONS=. Add what it depends on, "
+                "or, if it has no prompt, an option that selects it"
+            )
 
     def added(self) -> list[str]:
         """Return the lines of the fragments that the starting configuration lacked."""

@@ -1,39 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0
 """What a user runs on the demo kernel: the LKDTM table, a shell and the lockref sweep."""
 
-import re
 import shlex
-import shutil
-import subprocess
 import sys
-from collections.abc import Sequence
-from pathlib import Path
 
-from ..host import Arg, Error, run, say
+from ..host import Error, say
 from ..settings import CPUS, Settings
 from ..table import table
-from . import judge, kconfig, kernels, source
-from .build import Kernel, build, modules
+from . import console, extras, judge, kconfig, kernels, source, targets
+from .build import Kernel
 from .busybox import busybox
 from .guest import Guest, boot, program, qemu
+from .scripts import blame, repeater
 
 SAMPLE = judge.EXTRA_PUT
-WELCOME = """
-debugfs is mounted. Try:
-  refcount_repeat.sh sh -c 'echo REFCOUNT_MISSING_PUT > /sys/kernel/debug/provoke-crash/DIRECT'
-Leave with exit, or Ctrl-A X, to see whom the ledger blames."""
-WELCOME_MODULE = """
-The ledger is following all counters. Try:
-  refcount_repeat.sh sh -c '{}'
-Leave with exit, or Ctrl-A X, to see whom the ledger blames."""
-
-
-def repeater(kernel: Kernel) -> Path:
-    return kernel.src / "scripts/refcount_repeat.sh"
-
-
-def blame(kernel: Kernel, *words: Arg) -> str:
-    return run(sys.executable, kernel.src / "scripts/refcount_blame.py", *words)
 
 
 def chosen_kernel(settings: Settings, kernel: Kernel | None = None) -> Kernel:
@@ -88,51 +68,17 @@ def demo(settings: Settings) -> None:
             raise Error("the ledger did not find the careless user")
 
 
-def users_modules(kernel: Kernel, path: Path) -> list[Path]:
-    """Build a C file, or a folder with a Kbuild file or a Makefile, in a copy."""
-    if path.is_dir() and any((path / name).exists() for name in ("Kbuild", "Makefile")):
-        found = (p for p in path.rglob("*") if p.is_file() and ".git" not in p.parts)
-        built = (".o", ".ko", ".cmd", ".mod", ".mod.c", ".order", ".symvers")
-        files = {
-            str(p.relative_to(path)): p.read_bytes() for p in found if not p.name.endswith(built)
-        }
-    elif path.suffix == ".c" and re.fullmatch(r"[\w-]+", path.stem):
-        files = {p.name: p.read_bytes() for p in (path, *path.parent.glob("*.h"))}
-        files["Kbuild"] = f"obj-m := {path.stem}.o\n".encode()
-    else:
-        raise Error(f"MODULE={path} is no folder with a Kbuild or Makefile, and no plain name.c")
-    shutil.rmtree(build(kernel).out / "external/users", ignore_errors=True)
-    if not (made := modules(kernel, "users", files)):
-        raise Error(f"MODULE={path} builds no module; does it have an obj-m line?")
-    return made
-
-
-def load_and_unload(files: Sequence[Path]) -> str:
-    load = [f"insmod /{file.name}" for file in files]
-    return "; ".join(load + [f"rmmod {file.stem}" for file in reversed(files)])
-
-
 def shell(settings: Settings) -> None:
-    kernel, append, welcome = chosen_kernel(settings), "", WELCOME
-    files = users_modules(kernel, settings.module) if settings.module else []
-    if files:
-        append = "refcount_ledger=all"
-        welcome = WELCOME_MODULE.format(load_and_unload(files))
-    if repeater(kernel).exists():
-        files.append(repeater(kernel))
-    else:
-        welcome = "debugfs is mounted. Leave with exit, or Ctrl-A X."
-    script = f"echo {shlex.quote(welcome)}; setsid cttyhack sh"
-    files.append(program(kernel, "lockref-sweep"))
-    guest = Guest(kernel, settings.cpu, "shell", script, files, append)
-    log = str(guest.log_path).replace(",", ",,")
-    console = ("-chardev", f"stdio,id=tty,mux=on,signal=off,logfile={log}", "-mon", "tty")
-    if subprocess.run([*guest.command(), *console, "-serial", "chardev:tty"]).returncode:
-        raise Error("QEMU failed")
-    say(f"the console's output is in {guest.log_path}")
-    if re.search(r"refcount_ledger: \w{8} ", guest.read_log().text):
-        print(blame(kernel, guest.log_path))
-        say(f"for more: {kernel.src}/scripts/refcount_blame.py --help")
+    """With ONLY= or TARGETS=, this is the guest of one of the hunt's targets."""
+    hunting = bool(settings.only or settings.targets)
+    chosen = targets.choose(settings) if hunting else []
+    if len(chosen) > 1:
+        raise Error("a shell is for one target; name it with ONLY=")
+    kernel = chosen_kernel(settings, kernels.hunt(settings) if hunting else None)
+    extras.check(settings)
+    target = (chosen or [targets.reload(kernel)])[0] if hunting else None
+    if status := console.run(kernel, target):
+        sys.exit(status)
 
 
 def sweep(settings: Settings) -> None:

@@ -4,8 +4,10 @@
 import contextlib
 import functools
 import os
+import re
+import shutil
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +41,12 @@ def qemu(arch: str = "arm64") -> str:
     return name
 
 
+def thread_names(emulator: str) -> tuple[str, ...]:
+    """QEMU 11 always names its threads, and deprecates the option that asked for it."""
+    version = re.search(r"version (\d+)\.", run(emulator, "-version"))
+    return ("-name", "guest,debug-threads=on") if version and int(version[1]) < 11 else ()
+
+
 def pin_vcpus(pid: int) -> None:
     """Give each of QEMU's CPUs a host CPU to itself."""
     cores = sorted(os.sched_getaffinity(0))
@@ -58,6 +66,37 @@ def program(kernel: Kernel, name: str) -> Path:
     return binary
 
 
+def pack(
+    kernel: Kernel,
+    folder: Path,
+    entries: Mapping[str, Path],
+    first: Sequence[str] = (),
+    archives: Sequence[Path] = (),
+) -> Path:
+    """Write folder/cpio: other archives, then gen_init_cpio's lines, then the entries by name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = list(first)
+    for number, (name, path) in enumerate(entries.items()):
+        if path.is_symlink():
+            lines.append(f"slink /{name} {os.readlink(path)} 777 0 0")
+        elif path.is_dir():
+            lines.append(f"dir /{name} 755 0 0")
+        else:
+            # gen_init_cpio cannot take a path with spaces, but can take a link to one.
+            (folder / str(number)).unlink(missing_ok=True)
+            (folder / str(number)).symlink_to(path)
+            lines.append(f"file /{name} {number} 755 0 0")
+    (folder / "list").write_text("\n".join([*lines, ""]), errors="surrogateescape")
+    with (folder / "cpio").open("wb", buffering=0) as cpio:
+        for archive in archives:
+            with archive.open("rb") as file:
+                shutil.copyfileobj(file, cpio)
+        command = [str(kernel.out / "usr/gen_init_cpio"), "-t", "0", "list"]
+        if subprocess.run(command, cwd=folder, stdout=cpio).returncode:
+            raise Error(f"gen_init_cpio could not pack {folder}/list")
+    return folder / "cpio"
+
+
 @dataclass(frozen=True)
 class Guest:
     """The script runs at the end of guest/rootfs/init, with the files in its folder, /."""
@@ -70,9 +109,10 @@ class Guest:
     append: str = ""
     smp: int = 4
     accel: Sequence[str] = MULTI_THREADED
-    timeout: float = 300
+    timeout: float = 300  # 0 for none
     pinned: bool = False
     memory: int = 512  # MB
+    archives: Sequence[Path] = ()  # unpacked before the files
 
     @property
     def model(self) -> str:
@@ -90,16 +130,8 @@ class Guest:
         files |= {file.name: file for file in self.files}
         lines = [f"dir /{name} 755 0 0" for name in ("bin", "dev", "proc", "sys", "tmp")]
         lines.append("nod /dev/console 600 0 0 c 5 1")
-        # gen_init_cpio cannot take a path with spaces, but can take a link to one.
-        for number, (name, file) in enumerate(files.items()):
-            (folder / str(number)).unlink(missing_ok=True)
-            (folder / str(number)).symlink_to(file)
-            lines.append(f"file /{name} {number} 755 0 0")
-        (folder / "list").write_text("\n".join([*lines, ""]))
-        with (folder / "cpio").open("wb") as cpio:
-            pack = [str(self.kernel.out / "usr/gen_init_cpio"), "-t", "0", "list"]
-            subprocess.run(pack, cwd=folder, stdout=cpio, check=True)
-        return folder / "cpio"
+        entries = {name: file.resolve() for name, file in files.items()}
+        return pack(self.kernel, folder, entries, lines, self.archives)
 
     def command(self) -> list[Arg]:
         arm64 = build(self.kernel).arch == "arm64"
@@ -108,8 +140,9 @@ class Guest:
         # Without ACPI, x86 finds one CPU per socket.
         smp = str(self.smp) if arm64 else f"{self.smp},sockets={self.smp}"
         append = f"console={console} panic=-1 {OPTIONS} {self.append}"
+        emulator = qemu(self.kernel.arch)
         return [
-            *(qemu(self.kernel.arch), "-name", "guest,debug-threads=on", "-machine", machine),
+            *(emulator, *(thread_names(emulator) if self.pinned else ()), "-machine", machine),
             *("-cpu", self.model, "-smp", smp, "-m", str(self.memory), *self.accel),
             *("-nodefaults", "-display", "none", "-no-reboot", "-append", append),
             *("-kernel", self.kernel.image, "-initrd", self.initramfs()),
@@ -128,6 +161,9 @@ class Guest:
             host.run_long(title, self.log_path, *command, timeout=self.timeout, watch=watch)
         except TimeoutError as error:
             raise Hung(f"the guest hung in {self.read_log().last_step()}: {error}") from error
+        finally:
+            # With a user's disk image in it this is large, and a hunt boots hundreds.
+            (self.log_path.with_suffix("") / "cpio").unlink(missing_ok=True)
         return self.read_log()
 
 

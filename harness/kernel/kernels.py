@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..compiler import GCC, Compiler
 from ..host import ROOT
 from ..settings import Settings
-from .build import Kernel
+from .build import WITH_OPTIONS, Kernel
 
 SMALL = ("guest", "lean", "arm64")
 TESTED = (*SMALL, "fast", "suites", "trap-suite")
@@ -22,10 +22,13 @@ SIDES = {
 
 
 def as_asked(settings: Settings, name: str, *fragments: str) -> Kernel:
-    """Add what LSE_ONLY=, CONFIG= and the choice of compiler ask for."""
+    """Add what LSE_ONLY=, CONFIG=, OPTIONS= and the choice of compiler ask for."""
     compiler, lse_only = settings.compiler, ("lse-only",) * settings.lse_only
     name = "-".join((name, *lse_only, *[compiler.name] * (compiler != GCC)))
-    return Kernel(settings, name, (*fragments, *lse_only), compiler, start=settings.config)
+    kernel = Kernel(settings, name, (*fragments, *lse_only), compiler, start=settings.config)
+    if settings.options:
+        return replace(kernel, name=name + WITH_OPTIONS, options=settings.options)
+    return kernel
 
 
 def demo(settings: Settings) -> Kernel:
