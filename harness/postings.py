@@ -80,7 +80,7 @@ def own_to(patch: Path, part: str) -> bool:
 
 def needs(patch: Path, other: Path) -> bool:
     """Does a patch build on one of another posting? A downstream one does on all of its half."""
-    needed = () if is_fix(patch) else POSTINGS.get(posting_of(patch), POSTINGS)
+    needed: Iterable[str] = () if is_fix(patch) else POSTINGS.get(posting_of(patch), POSTINGS)
     return half_of(patch) == half_of(other) and posting_of(other) in needed
 
 

@@ -15,6 +15,7 @@ from harness.host import ROOT
 from harness.kernel import judge
 from harness.kernel.build import build, guest_module
 from harness.kernel.guest import COUNTED, boot, program
+from harness.table import table
 
 from ..helpers.common import DEMO, SETTINGS, on_both_paths
 from ..helpers.ledger import (
@@ -71,6 +72,16 @@ INNOCENT = (
     "/oldbugs inotify 3",
     "/oldbugs load 3",
 )
+# The loads of the cost table in docs/ledger.md, and the compiler that it names.
+LOADS = {
+    "unix": "A round trip by unix socket",
+    "tcp": "By TCP",
+    "udp": "By UDP",
+    "open_read_close": "Open, read and close",
+    "fork_exit": "Fork and exit",
+    "mixed": "Files, sockets, keys and processes",
+}
+DOCUMENTED = "12.2"
 # Whether kref_put() is inlined is up to the compiler.
 CARELESS = r"#1 .* a check failed.*\n +-1 put  (kref_put < )?careless_ioctl"
 
@@ -300,12 +311,20 @@ class Control(unittest.TestCase):
             calls = {name: n for (_, name, _), n in measure.counts(log.step("calls")).items()}
             return calls | {"mixed": int(log.step("mixed").split()[-1])}
 
-        off = instructions("")
-        for append in ("refcount_ledger=key_alloc", "refcount_ledger=all"):
-            ratios = {load: round(n / off[load], 2) for load, n in instructions(append).items()}
-            print(f"\n{append}: {ratios}", end=" ")
-            # Were the ledger off, they would be equal.
-            self.assertTrue(1 < ratios["mixed"] <= 4, ratios)
+        off, choices = instructions(""), ("refcount_ledger=key_alloc", "refcount_ledger=all")
+        runs = [instructions(append) for append in choices]
+        ratios = {name: [run[load] / off[load] for run in runs] for load, name in LOADS.items()}
+        rows = [(name, *(f"{ratio:.1f}" for ratio in both)) for name, both in ratios.items()]
+        measured = table(("Load", *(f"`{choice}`" for choice in choices)), rows)
+        print(f"\n{measured}")
+        # Were the ledger off, they would be equal.
+        self.assertTrue(all(1 < ratio <= 4 for ratio in ratios[LOADS["mixed"]]), measured)
+        if SETTINGS.base == "7.3" and DOCUMENTED in DEMO.compiler.version:
+            page = (ROOT / "docs/ledger.md").read_text()
+            for name, both in ratios.items():
+                figures = re.search(rf"\| {name} +\| (\S+) +\| (\S+) +\|", page).groups()
+                for ratio, figure in zip(both, figures, strict=True):
+                    self.assertAlmostEqual(ratio / float(figure), 1, delta=0.1, msg=measured)
 
     def test_the_documented_list_of_unseen_counts_matches_the_source(self):
         page = (DEMO.src / "Documentation/core-api/refcount-ledger.rst").read_text()
@@ -326,16 +345,16 @@ class Control(unittest.TestCase):
                 "host.lock_cache = lambda cache: None; demo.shell(settings.read(os.environ))"
             )
             given = {"MODULE": str(work), "GIVEN": f"MODULE {os.environ.get('GIVEN', '')}"}
-            with subprocess.Popen(
+            env = os.environ | given | {"CONFIG": "", "LSE_ONLY": "", "ONLY": ""}
+            typed = REPEAT.format("insmod /unbalanced.ko leak=1; rmmod unbalanced")
+            shell = subprocess.run(
                 [sys.executable, "-c", code],
                 cwd=ROOT,
-                env=os.environ | given | {"CONFIG": "", "LSE_ONLY": ""},
-                stdin=subprocess.PIPE,
+                env=env,
+                input=typed,
                 stdout=subprocess.PIPE,
                 text=True,
-            ) as shell:
-                self.assertTrue(any("Leave with exit" in line for line in shell.stdout))
-                typed = REPEAT.format("insmod /unbalanced.ko leak=1; rmmod unbalanced")
-                output = shell.communicate(f"{typed}; exit\n", 60)[0]
-            self.assertRegex(output, r"#1  kobject kernel: .* rose .*\n.*careless_ioctl")
+            )
+            self.assertRegex(shell.stdout, r"#1  kobject kernel: .* rose .*\n.*careless_ioctl")
+            self.assertEqual(shell.returncode, 1)
             self.assertCountEqual(os.listdir(work), ["Makefile", "unbalanced.c"])

@@ -69,14 +69,13 @@ class Reports(unittest.TestCase):
         steps = "; ".join(map(COMMIT.format, ("connect", "send", "send", "hang_up")))
         cases = {
             "supply": COMMIT.format("supply"),
-            "send": "echo 1 > /proc/sys/net/core/netdev_unregister_timeout_secs;"
-            f"{steps} & sleep 5",
+            "send": f"echo 1 > /proc/sys/net/core/netdev_unregister_timeout_secs;{steps} & sleep 5",
         }
         found = boot_with("chain", cases, "refcount_ledger=all")
         for bug, verdict in found.items():
             self.assertEqual(rank(f"linked_{bug}", verdict), 1, verdict["log"])
         (finding,) = found["send"]["findings"]
-        self.assertIn("session_open(): it has 2 references left", finding["title"])
+        self.assertIn("session_open(): its count is still 2", finding["title"])
         self.assertEqual([each["object"] for each in finding["effects"]], ["net_device chain0"])
 
     def test_ten_thousand_objects_are_read_in_seconds(self):

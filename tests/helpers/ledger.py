@@ -19,6 +19,7 @@ from .common import DEMO
 
 LEDGER = "/sys/kernel/debug/refcount/ledger"
 IDLE_SKIPPED = ("-icount", "shift=1,sleep=off")
+BUSY = "while :; do ls /proc > /tmp/busy; rm /tmp/busy; usleep 100000; done &"
 PATCH = ROOT / "tests/data/old-bugs.patch"
 # The name of a bug, and its guilty function, or that which the compiler may inline it into.
 BUGS = {
@@ -90,19 +91,31 @@ def blamed(script, append="", *files, kernel=DEMO):
     return log, demo.blame(kernel, log.where)
 
 
-def verdicts(name, setup, cases, *files, **options):
+def verdicts(name, setup, cases, *files, kernel=DEMO, **options):
     """Run some commands in one boot, and judge the output of each by itself."""
     # The kernel and the terminal each write to the console in their own time.
     mark = "stty onlcr; usleep 200000; log '<2>@@ case {}'; usleep 200000"
     steps = (f"{mark.format(case)}; {command}" for case, command in cases.items())
     script = "\n".join([setup, *steps, "sleep 1"])
-    log, found = boot(DEMO, "LSE", name, script, demo.repeater(DEMO), *files, **options), {}
+    log, found = boot(kernel, "LSE", name, script, demo.repeater(kernel), *files, **options), {}
     for case, text in re.findall(r"(?s)@@ case (\S+)\n(.*?)(?=@@ case |@@ end)", log.text):
-        path = DEMO.out / f"logs/{name}-{case}.txt"
+        path = kernel.out / f"logs/{name}-{case}.txt"
         path.write_text(text)
-        found[case] = verdict(DEMO, path) | {"log": path}
+        found[case] = verdict(kernel, path) | {"log": path}
     assert list(found) == list(cases), log.where
     return found
+
+
+def check_clean(case, name, setup, commands, *files, **options):
+    """No command may have a finding or lack a verdict, on an idle machine or on a busy one."""
+    repeat = "refcount_repeat.sh sh -ec '({}) > /dev/null 2>&1'"
+    cases = {each: repeat.format(command) for each, command in commands.items()}
+    options |= {"smp": 1, "accel": IDLE_SKIPPED, "timeout": 1800}
+    for load, beside in (("idle", ""), ("busy", BUSY)):
+        found = verdicts(f"{name}-{load}", f"{setup}\n{beside}", cases, *files, **options)
+        for each, result in found.items():
+            with case.subTest(each, load=load):
+                case.assertEqual((result["problems"], suspects(result)), ([], []), result["log"])
 
 
 def check_solves(case, kernel, path, bugs):

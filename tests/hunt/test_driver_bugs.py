@@ -1,16 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 """Fixed upstream bugs, put back into the hunt's kernel and looked for with the two scripts."""
 
-import re
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from harness.host import ROOT
-from harness.kernel import hunt, kernels
+from harness.kernel import kernels, targets
 
 from ..helpers.common import SETTINGS
-from ..helpers.ledger import heads, rank, verdict, with_old_bugs
+from ..helpers.ledger import BUSY, rank, suspects, verdict, with_old_bugs
 
 # The guilty function. If its put is missing on every path it is on no stack, and the function
 # that took the reference has to do.
@@ -34,27 +33,27 @@ GUILTY = {
 
 
 class DriverBugs(unittest.TestCase):
-    def test_each_is_among_the_first_three_and_four_in_five_are_first(self):
+    def check(self, beside):
         kernel = with_old_bugs(kernels.hunt(SETTINGS), ROOT / "tests/data/driver-bugs.patch")
-        modules = hunt.modules_of(kernel)
+        modules = targets.modules_of(kernel)
 
-        def ranks(target):
-            guest = hunt.guest_for(kernel, target, modules, f"bug-{target.name}", "--runs 1")
+        def judge(target):
+            script = f"{beside}\n{targets.repeat_line(target.command, '--runs 4')}"
+            name = f"bug-{target.name}-{'busy' if beside else 'idle'}"
+            guest = targets.machine(kernel, target, modules, name, script, fast=True)
             append = f"loglevel=4 oops=panic old_bug={target.name}"
-            log = replace(guest, append=append, timeout=200).run().where
-            guilty, found = GUILTY[target.name], heads(kernel, log)
-            named = (n for n, head in enumerate(found, 1) if re.search(guilty.strip("^"), head))
-            return next(named, 0), rank(guilty, verdict(kernel, log)), len(found)
+            return verdict(kernel, replace(guest, append=append, timeout=900).run().where)
 
-        targets = hunt.read_targets(ROOT / "tests/data/driver-bugs.targets")
+        listed = targets.read_targets(ROOT / "tests/data/driver-bugs.targets")
         with ThreadPoolExecutor(SETTINGS.jobs) as pool:
-            found = dict(zip(GUILTY, pool.map(ranks, targets), strict=True))
-        for name, (shown, first, total) in found.items():
-            print(
-                f"\n{name}: in finding {shown}, as the first stack of {first}, of {total}", end=""
-            )
-        # This one frees its object in the warm-up, and no round gets as far as the bug again.
-        # Whether a check then fails is up to the allocator.
-        repeated = found.keys() - {"nvme_subsystem"}
-        self.assertEqual([name for name in repeated if found[name][0] not in (1, 2, 3)], [])
-        self.assertGreaterEqual([rank[0] for rank in found.values()].count(1), 0.8 * len(found))
+            found = dict(zip(GUILTY, pool.map(judge, listed), strict=True))
+        for name, each in found.items():
+            with self.subTest(name):
+                self.assertEqual(each["problems"], [])
+                self.assertEqual(rank(GUILTY[name], each), 1, suspects(each))
+
+    def test_each_is_in_the_first_stack(self):
+        self.check("")
+
+    def test_also_beside_a_process_that_forks_and_writes_files(self):
+        self.check(BUSY)

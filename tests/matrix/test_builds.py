@@ -37,8 +37,15 @@ class EachPatch(unittest.TestCase):
         for name in built:
             (KERNEL.out / name).unlink(missing_ok=True)
         known = self.warnings(mainline, built)
+        waiting = []
         for commit in git("rev-list", "--reverse", series):
-            changed = git("diff", "--name-only", f"{commit}~", commit)
+            changed = waiting + git("diff", "--name-only", f"{commit}~", commit)
+            # Kbuild knows of the ledger's first files only once a later patch wires them in.
+            wired = any(
+                "refcount_ledger/" in line for line in git("show", f"{commit}:lib/Makefile")
+            )
+            waiting = [name for name in changed if "refcount_ledger" in name and not wired]
+            changed = [name for name in changed if name not in waiting]
             kconfig = any("Kconfig" in name for name in changed)
             if not kconfig and not any(name.endswith((".c", ".h")) for name in changed):
                 continue
@@ -56,7 +63,7 @@ class EachPosting(unittest.TestCase):
         "tuning": "refcount_saturate_from",
         "monitoring": "refcount_counts",
         "lkdtm": "lkdtm_REFCOUNT_EXTRA_PUT",
-        "ledger": "__refcount_ledger_op",
+        "ledger": "__refcount_ledger_after",
         "lse-only": "__no_lse_support",
         "arm64": "refcount_brk_handler",
         "lockref": "lockref_retries",

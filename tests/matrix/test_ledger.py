@@ -4,14 +4,31 @@
 import re
 import unittest
 
+from harness import host
 from harness.kernel import demo, soak
 from harness.kernel.build import build, guest_module
 from harness.kernel.guest import boot
 
 from ..helpers.common import DEMO
 from ..helpers.kernels import ALONE, X86_ALONE, checked
-from ..helpers.ledger import BUGS, FOR_KASAN, THREE, check_solves, suspects, verdicts
+from ..helpers.ledger import (
+    BUGS,
+    BUSY,
+    FOR_KASAN,
+    THREE,
+    check_clean,
+    check_solves,
+    suspects,
+    verdicts,
+)
 from ..helpers.suites import KUNIT, check_ktap
+
+# Of the kernel's own selftests, each a single file.
+SELFTESTS = (
+    *("proc/fd-002-posix-eq", "proc/thread-self", "proc/setns-dcache", "proc/proc-loadavg-001"),
+    *("proc/proc-fsconfig-hidepid", "tmpfs/bug-link-o-tmpfile", "net/reuseaddr_conflict"),
+    *("pidfd/pidfd_open_test", "clone3/clone3_clear_sighand", "mount/nosymfollow-test"),
+)
 
 
 class Ledger(unittest.TestCase):
@@ -38,12 +55,29 @@ class Ledger(unittest.TestCase):
     def test_three_bugs_are_solved_on_x86(self):
         check_solves(self, X86_ALONE, "LL/SC", THREE)
 
+    def test_the_kernels_selftests_have_no_finding(self):
+        folder = DEMO.src / "tools/testing/selftests"
+        with host.scratch(DEMO.settings.cache, "selftests") as work:
+            programs = [work / name.partition("/")[2] for name in SELFTESTS]
+            for name, path in zip(SELFTESTS, programs, strict=True):
+                flags = "-static", "-w", "-D_GNU_SOURCE=", "-I."
+                host.run(f"{DEMO.cross}gcc", *flags, "-o", path, f"{name}.c", cwd=folder)
+            commands = {path.name: f"/{path.name}" for path in programs}
+            check_clean(self, "selftests", "ifconfig lo up", commands, *programs)
+
     def test_rounds_of_the_soak_have_no_finding(self):
+        self.check_soak("soak", "")
+
+    def test_nor_have_they_on_a_busy_machine(self):
+        self.check_soak("soak-busy", BUSY)
+
+    def check_soak(self, title, beside):
         files = soak.files(DEMO)
         repeat = "refcount_repeat.sh --runs 2 sh -c "
         repeat += "'step() {{ shift; \"$@\" || exit; }}; . /soak; soak 1 {}'"
         cases = {name: repeat.format(name) for name in soak.STRESSORS}
-        for name, found in verdicts("soak", "", cases, *files, memory=2048, timeout=1500).items():
+        results = verdicts(title, beside, cases, *files, memory=2048, timeout=1500)
+        for name, found in results.items():
             with self.subTest(name):
                 rounds = re.findall(rf"\b{name} +[1-9]\d* ", found["log"].read_text())
                 self.assertGreaterEqual(len(rounds), 7, found["log"])

@@ -165,7 +165,7 @@ class SlowLife(WithOlder):
         for name in names:
             self.assert_applies(tree, f"PART={name}")
         self.assert_patched(tree)
-        self.assert_refused(tree, "monitoring, ledger, downstream", "PART=arm64", target="unapply")
+        self.assert_refused(tree, "monitoring, downstream", "PART=arm64", target="unapply")
         while len(names) > 1:
             self.assert_applies(tree, f"PART={names.pop()}", target="unapply")
             self.assertIn(f"\nparts: {', '.join(names)}\n", self.status(tree))

@@ -33,6 +33,9 @@ DRESSES = (
     lambda line: line.replace(b"ledger: ", b"ledger: \x1b[0m\x1b[1m"),
     lambda line: line.replace(b"\n", b"root@box:~# \xff\xfe\n"),
 )
+REPORT = "begin version=3 report rounds=0 dropped=0 following=all"
+LIFE = "life 01 {} count={:+} missed=+0 grown=+36 bytes=64 partial=0"
+ENTRY = " < ".join(f"entry{n}+0x4/0x8" for n in range(4))
 
 
 def command(*words):
@@ -60,10 +63,15 @@ class Blame(unittest.TestCase):
 
     def test_what_version_1_only_doubted_or_held_is_no_proof(self):
         for name, guilty in (("hang", "cad_pid"), ("keyring", "keyring")):
-            data = (ROOT / f"tests/data/ledger-{name}.log").read_bytes()
+            data = (ROOT / f"tests/data/ledger-v1-{name}.log").read_bytes()
             found = json.loads(self.blame([data], "--json", "--check"))["findings"]
             self.assertEqual({each["proven"] for each in found}, {False})
             self.assertRegex("\n".join(" < ".join(each["suspect"]) for each in found), BUGS[guilty])
+
+    def test_a_finding_in_a_dump_of_an_earlier_release_stands(self):
+        for version, bug in ((1, "mq_notify"), (2, "ping")):
+            data = (ROOT / f"tests/data/ledger-v{version}-{bug}.log").read_bytes()
+            self.assertEqual(rank(bug, self.blame([data], "--check", status=1)), 1)
 
     def test_check_tells_a_finding_from_no_verdict(self):
         self.blame(DUMPS["ping"], "--check", status=1)
@@ -83,7 +91,7 @@ class Blame(unittest.TestCase):
         reader, writer = os.pipe()
         os.close(reader)
         with open(writer) as closed:
-            words = command(ROOT / "tests/data/ledger-hang.log")
+            words = command(ROOT / "tests/data/ledger-keyring.log")
             result = subprocess.run(words, stdout=closed, stderr=subprocess.PIPE)
         self.assertEqual((result.returncode, result.stderr), (-signal.SIGPIPE, b""))
 
@@ -101,12 +109,14 @@ class Blame(unittest.TestCase):
                 self.assertEqual(self.blame(mixed), clean, seed)
 
     def test_dumps_that_interleave(self):
+        apart = self.blame(line for lines in DUMPS.values() for line in lines)
+        self.assertNotIn(0, [rank(bug, apart) for bug in DUMPS])
         for seed in range(3):
             queues = [iter(lines) for lines in DUMPS.values()]
             turns = [n for n, lines in enumerate(DUMPS.values()) for _ in lines]
             random.Random(seed).shuffle(turns)
             mixed = self.blame(next(queues[n]) for n in turns)
-            self.assertEqual([rank(bug, mixed) for bug in DUMPS], [1, 3, 2], mixed)
+            self.assertCountEqual(*(re.split(r"(?m)^#\d+", text) for text in (mixed, apart)))
 
     def test_a_cut_or_a_garbled_line_is_reported(self):
         for bug, lines in DUMPS.items():
@@ -154,6 +164,37 @@ class Blame(unittest.TestCase):
         life = "life 01 stuck count=+1 missed=+0 grown=+0 partial=0 dentry a"
         text = self.blame(run(1, head, life, *rows)[1:-1])
         self.assertCountEqual(re.findall(r"1 (?:get|put)  (\w+)", text), ["get1", "get2", "put"])
+
+    def test_of_tied_gets_the_modules_comes_first(self):
+        rows = ["+1 get site=1 lives=9 sig=5 at own+0x4/0x8 [driver]"]
+        rows += ["+1 get site=2 lives=9 sig=5 at core+0x4/0x8"]
+        rows += [f"-1 put site=3 lives=9 sig={2**64 - 5:x} at put+0x4/0x8"]
+        for order in (rows, rows[::-1]):
+            text = self.blame(run(1, REPORT, LIFE.format("stuck", 1), *order)[1:-1])
+            self.assertRegex(text, r"^#1 .*\n +\+1 get  own\n")
+
+    def test_the_put_that_failed_is_judged_by_the_healthy_lives_that_had_it(self):
+        for first, last, guilty in ((9, 0, "last"), (0, 9, "first"), (0, 0, "first")):
+            rows = (
+                "+1 set site=1 lives=9 sig=7 at maker+0x4/0x8",
+                f"-1 put site=2 lives={first} sig={first} at first+0x4/0x8",
+                f"-1 put failed site=3 lives={last} sig={last} at last+0x4/0x8",
+            )
+            text = self.blame(run(1, REPORT, LIFE.format("failed", -1), *rows)[1:-1])
+            self.assertRegex(text, rf"^#1  64-byte object made by maker\(\).*\n.* put  {guilty}\n")
+
+    def test_its_time_is_linear_in_the_findings(self):
+        def seconds(count):
+            head = "begin version=3 moved rounds=3 runs=36 waited=7 dropped=0 following=all"
+            row = "+1 set site={0} lives=0 sig=0 at make{0}+0x4/0x8 < probe{0}+0x4/0x8 < " + ENTRY
+            lines = (
+                text for n in range(count) for text in (LIFE.format("piling", 1), row.format(n))
+            )
+            before = os.times().children_user
+            self.assertIn(f"#{count} ", self.blame(run(1, head, *lines)))
+            return os.times().children_user - before
+
+        self.assertLess(seconds(4000), 8 * seconds(1000))
 
     def test_a_copy_of_the_script_alone_says_why_it_has_no_lines(self):
         with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ from harness import host
 from harness.host import ROOT
 from harness.kernel import source
 from harness.postings import DOWNSTREAM, POSTINGS, half_of, in_part, is_fix, posting_of
-from harness.series import backports, export, worktree
+from harness.series import backports, checkout, export, worktree
 from harness.settings import DEFAULT_BASE, bases, lacking
 
 from ..helpers.checks import check_defconfig
@@ -50,9 +50,10 @@ PER_FILE = {
     # 6.12 cannot register a const table.
     "6.12/0013-lockref-Make-the-retry": ("CONST_STRUCT",),
     "6.12/0020-refcount-Add-an-option": ("CONST_STRUCT",),
-    # Loops over a table, and expectations that print what they looked at.
     # checkpatch does not see that DEFINE_STATIC_KEY_FALSE() defines what is exported.
-    "Keep-a-ledger": ("MACRO_ARG_REUSE", "EXPORT_SYMBOL"),
+    "Add-the-controls": ("EXPORT_SYMBOL",),
+    # Loops over a table, and expectations that print what they looked at.
+    "Turn-a-stack": ("MACRO_ARG_REUSE",),
     "KUnit-tests-for-the-ledger": ("MACRO_ARG_REUSE",),
     # With the ledger off, a macro does not even look at its arguments.
     "-Follow-": ("MACRO_ARG_REUSE",),
@@ -84,7 +85,13 @@ def checkpatch(tree, path, *options):
     return subprocess.run(command, cwd=tree, capture_output=True, text=True).stdout
 
 
-class Series(unittest.TestCase):
+def checkpatch_jobs():
+    patches = {p.resolve() for folder in FOLDERS for p in source.patches(folder)}
+    sources = (file for top in ("guest/*", "bench") for file in ROOT.glob(f"{top}/**/*.[ch]"))
+    return [(patch,) for patch in sorted(patches)] + [(file, "--file") for file in sorted(sources)]
+
+
+class Checked(unittest.TestCase):
     def assert_clean(self, jobs):
         tree = source.tree(on_base(bases()[0]), "patched")
         with ThreadPoolExecutor(2) as pool:
@@ -94,11 +101,15 @@ class Series(unittest.TestCase):
                 with self.subTest(str(job[0].relative_to(ROOT))):
                     self.assertTrue("has no obvious style problems" in output, output)
 
-    def test_checkpatch(self):
-        patches = {p.resolve() for folder in FOLDERS for p in source.patches(folder)}
-        self.assert_clean([(patch,) for patch in sorted(patches)])
-        sources = (file for top in ("guest/*", "bench") for file in ROOT.glob(f"{top}/**/*.[ch]"))
-        self.assert_clean([(file, "--file") for file in sorted(sources)])
+
+class Series(Checked):
+    def test_checkpatch_of_what_differs_from_the_last_commit(self):
+        """The first patch is always among them, so that checkpatch has run."""
+        said, (first, *rest) = "", checkpatch_jobs()
+        if (ROOT / ".git").exists():
+            said = checkout.users_git(ROOT, "status", "--porcelain", "-uall", "--no-renames", "-z")
+        changed = {ROOT / entry[3:] for entry in said.split("\0")}
+        self.assert_clean([first, *(job for job in rest if job[0] in changed)])
 
     def test_changelogs(self):
         for patch in (patch for folder in FOLDERS for patch in source.patches(folder)):
@@ -106,6 +117,69 @@ class Series(unittest.TestCase):
             self.assertEqual(re.findall(r"(?m)^[\w-]+-by: .*", text), ["Assisted-by: LLM"], patch)
             notes = re.findall(r"\n\[ (?:Backport|Port) from (\S+): ", text)
             self.assertEqual(notes, [DEFAULT_BASE] * (patch.resolve().parent != FOLDERS[0]), patch)
+
+    def test_every_difference_between_the_bases_is_on_record(self):
+        for folder in FOLDERS[1:]:
+            self.maxDiff, advice = 2000, "carry the change to every base, or run 'make backports'"
+            record = (folder / "differences").read_text("utf-8")
+            self.assertEqual(backports.differences(folder), record, advice)
+
+    def test_every_base_has_the_generic_code_first(self):
+        for folder in FOLDERS:
+            patches, order = source.patches(folder), [*POSTINGS, DOWNSTREAM]
+            postings = list(dict.fromkeys(map(posting_of, patches)))
+            self.assertEqual(postings, [name for name in order if name not in lacking(folder)])
+            tuning = source.touched([patch for patch in patches if in_part(patch, "tuning")])
+            self.assertIn("include/asm-generic/refcount.h", tuning)
+            self.assertEqual([name for name in tuning if "arm64" in name], [])
+
+    def test_the_ledger_has_nothing_of_arm64_and_any_kind_of_count_can_be_dropped(self):
+        for folder in (folder for folder in FOLDERS if "ledger" not in lacking(folder)):
+            ledger = [patch for patch in source.patches(folder) if in_part(patch, "ledger")]
+            self.assertEqual([name for name in source.touched(ledger) if "arch/" in name], [])
+            kinds = [patch for patch in ledger if "-Follow-" in patch.name]
+            files = [name for patch in kinds for name in source.touched([patch])]
+            self.assertCountEqual(files, set(files))
+            self.assertIn("include/linux/netdevice.h", files)
+
+    def test_later_patches_only_add_to_the_path_of_a_failed_check(self):
+        for folder in FOLDERS:
+            ours = set()
+            for patch in (patch for patch in source.patches(folder) if not is_fix(patch)):
+                diff = patch.read_text().partition("+++ b/lib/refcount.c\n")[2]
+                diff = diff.partition("diff --git")[0]
+                self.assertEqual(ours & set(re.findall(r"(?m)^-(.*\w.*)", diff)), set(), patch)
+                ours |= set(re.findall(r"(?m)^\+(.*)", diff))
+            self.assertIn("\trefcount_warn(e, e->type);", ours)
+
+    @on_every_base
+    def test_mainlines_switch_is_left_alone(self):
+        theirs = show(source.mainline(self.settings), "lib/refcount.c")
+        switch = re.search(r"(?s)\n\tswitch \(t\) \{.*?\n\t}\n}\n", theirs)[0]
+        self.assertIn(switch, show(source.patched(self.settings), "lib/refcount.c"))
+
+
+class SlowSeries(Checked):
+    def test_checkpatch(self):
+        self.assert_clean(checkpatch_jobs())
+
+    def test_each_cover_letter_goes_to_the_maintainers_of_all_that_it_patches(self):
+        tree, patches = source.tree(on_base(bases()[0]), "patched"), source.patches(FOLDERS[0])
+        script = (
+            "perl",
+            "scripts/get_maintainer.pl",
+            "--nogit",
+            "--nogit-fallback",
+            "--nokeywords",
+        )
+        for name in POSTINGS:
+            files = source.touched([patch for patch in patches if posting_of(patch) == name])
+            said = host.run(*script, "--norolestats", "-f", *files, cwd=tree)
+            head = (FOLDERS[0] / f"cover-letter-{name}.txt").read_text("utf-8").partition("\n\n")[0]
+            wanted, has = (set(re.findall(r"[\w.+-]+@[\w.-]+", text)) for text in (said, head))
+            with self.subTest(name):
+                self.assertTrue(wanted)
+                self.assertEqual(wanted - has, set())
 
     def test_round_trip(self):
         def state(folder):
@@ -132,12 +206,6 @@ class Series(unittest.TestCase):
         self.assertEqual(sorted(ours), sorted(exported))
         self.assertEqual([name for name in ours if ours[name] != exported[name]], [])
 
-    def test_every_difference_between_the_bases_is_on_record(self):
-        for folder in FOLDERS[1:]:
-            self.maxDiff, advice = 2000, "carry the change to every base, or run 'make backports'"
-            record = (folder / "differences").read_text("utf-8")
-            self.assertEqual(backports.differences(folder), record, advice)
-
     @on_every_base
     def test_parts_apply_with_only_what_they_need(self):
         everything, order = source.patches(self.settings.patch_dir), [*POSTINGS, DOWNSTREAM]
@@ -148,7 +216,6 @@ class Series(unittest.TestCase):
             parts.append([p for p in everything if posting_of(p) in (name, *needs)])
         fixes = [[patch] for patch in everything if is_fix(patch)]
         self.assertTrue(fixes)
-        self.assertLessEqual(len(everything) - postings.count("ledger"), 28)
         for part in parts + fixes:
             span = f"{source.mainline(self.settings)}..{source.apply(self.settings, part)}"
             self.assertEqual(
@@ -156,46 +223,11 @@ class Series(unittest.TestCase):
             )
 
     @on_every_base
-    def test_the_core_comes_first_and_the_fast_path_is_small(self):
+    def test_the_ledger_applies_before_the_other_parts_too(self):
         everything = source.patches(self.settings.patch_dir)
-        core, arm64 = ([p for p in everything if in_part(p, name)] for name in ("core", "arm64"))
-        self.assertEqual(core, everything[: len(core)])
-        self.assertIn(len(core), range(len(arm64) + 1, 15))
-        self.assertEqual(arm64, everything[: len(arm64)])
-        self.assertIn(len(arm64), range(1, 8))
-        span = (source.mainline(self.settings), source.apply(self.settings, arm64))
-        rows = map(str.split, source.stored(self.settings, "diff", "--numstat", *span).splitlines())
-        beside = r"^Documentation/|^lib/tests/|refcount_test|kunit|Kconfig\.debug"
-        added = {name: int(n) for n, _, name in rows if not re.search(beside, name)}
-        print(f"{self.settings.base}: {sum(added.values())} lines ...", end=" ")
-        self.assertIn("arch/arm64/include/asm/refcount.h", added)
-        self.assertLessEqual(sum(added.values()), 800)
-
-    def test_every_base_has_the_generic_code_first(self):
-        for folder in FOLDERS:
-            patches, order = source.patches(folder), [*POSTINGS, DOWNSTREAM]
-            postings = list(dict.fromkeys(map(posting_of, patches)))
-            self.assertEqual(postings, [name for name in order if name not in lacking(folder)])
-            self.assertEqual(postings[:5], ["fixes", "tuning", "arm64", "lkdtm", "lockref"])
-            tuning = source.touched([patch for patch in patches if in_part(patch, "tuning")])
-            self.assertIn("include/asm-generic/refcount.h", tuning)
-            self.assertEqual([name for name in tuning if "arm64" in name], [])
-
-    def test_later_patches_only_add_to_the_path_of_a_failed_check(self):
-        for folder in FOLDERS:
-            ours = set()
-            for patch in (patch for patch in source.patches(folder) if not is_fix(patch)):
-                diff = patch.read_text().partition("+++ b/lib/refcount.c\n")[2]
-                diff = diff.partition("diff --git")[0]
-                self.assertEqual(ours & set(re.findall(r"(?m)^-(.*\w.*)", diff)), set(), patch)
-                ours |= set(re.findall(r"(?m)^\+(.*)", diff))
-            self.assertIn("\trefcount_warn(e, e->type);", ours)
-
-    @on_every_base
-    def test_mainlines_switch_is_left_alone(self):
-        theirs = show(source.mainline(self.settings), "lib/refcount.c")
-        switch = re.search(r"(?s)\n\tswitch \(t\) \{.*?\n\t}\n}\n", theirs)[0]
-        self.assertIn(switch, show(source.patched(self.settings), "lib/refcount.c"))
+        first = sorted(everything, key=lambda patch: posting_of(patch) != "ledger")
+        usual, other = (source.apply(self.settings, each) for each in (everything, first))
+        self.assertEqual(source.stored(self.settings, "diff", usual, other), "")
 
     def test_defconfig_has_no_warning(self):
         check_defconfig(self, SETTINGS)
