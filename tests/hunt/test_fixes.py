@@ -49,7 +49,7 @@ def repeat(kernel, name, once, command, machine, smp):
     used = [module for module in hunt.modules_of(kernel) if module.name in once + command]
     files = [kernel.src / "scripts/refcount_repeat.sh", ROOT / "guest/rootfs/rebind", *used]
     script = f"sleep 5; {once}; refcount_repeat.sh --runs 2 sh -ec {shlex.quote(command)}"
-    append, accel = "rcupdate.rcu_expedited=1", (*NO_SLEEP, *machine)
+    append, accel = "kasan.fault=panic rcupdate.rcu_expedited=1", (*NO_SLEEP, *machine)
     with NO_UNITTEST:
         log = Guest(kernel, "LSE", name, script, files, append, smp, accel).run()
     wrong = harm(log.text) + re.findall(r"refcount_repeat: error: .*", log.text)
