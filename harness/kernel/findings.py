@@ -81,11 +81,17 @@ def of_the_console(
 ) -> dict[str, Finding]:
     """If the ledger has explained a failed check, its warning is no second finding."""
     found: dict[str, Finding] = {}
+    unprovoked = set()
     for log in logs:
         for splat in splats(without_replays(Path(log).read_text(errors="replace"))):
             explained = failed_check and splat.title.startswith("WARNING: ")
             if splat.kind == "asleep" or (explained and "lib/refcount.c" in splat.title):
                 continue
+            # A failure is not to blame for what also happens without it.
+            if (splat.kind, splat.frames[:4]) in unprovoked:
+                continue
+            if not splat.fault:
+                unprovoked.add((splat.kind, splat.frames[:4]))
             if splat.name not in found:
                 found[splat.name] = locate(kernel, of_splat(kernel, splat, command)) | {"log": log}
     return found

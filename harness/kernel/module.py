@@ -14,7 +14,7 @@ from .build import Kernel, build
 
 BUILT = (".o", ".ko", ".cmd", ".mod", ".mod.c", ".order", ".symvers")
 # What the compiler and modpost say of code that the configuration has left out.
-LACKING = r"undefined!|implicit declaration|undeclared|no member named|incomplete|undefined type"
+LACKING = r"undefined|implicit|undeclared|no member named|incomplete|unknown type"
 STEP = "_"  # stands for each folder on the way to the copy, as Kbuild cannot take every name
 
 

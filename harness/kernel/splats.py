@@ -56,10 +56,17 @@ class Splat:
 
     @property
     def name(self) -> str:
-        """Name it by its innermost frames and its first in a module, or else by its allocation."""
-        frames = self.frames or (self.fault.frames if self.fault else ())
-        chosen = [*frames[:4], *[frame for frame in frames if "[" in frame][:1]]
-        return f"{self.kind}:{'<'.join(map(function, dict.fromkeys(chosen))) or 'unknown'}"
+        """Name it by its innermost frames, or else by its allocation's.
+
+        The first frame in a module, and the lack of a failure, are part of the name. So a listed
+        fault of the kernel does not excuse a driver that ends in the same place.
+        """
+        cause = self.fault.frames if self.fault else ()
+        # One call from a module has one error path, however many allocations are behind it.
+        frames = self.frames or cause[next((n for n, f in enumerate(cause) if "[" in f), 0) :]
+        chosen = [*frames[:4], *[frame for frame in (*frames, *cause) if "[" in frame][:1]]
+        names = "<".join(dict.fromkeys(map(function, chosen))) or "unknown"
+        return f"{self.kind}:{names}" + ":unprovoked" * (not self.fault)
 
 
 def after(frame: str) -> str:
@@ -84,7 +91,8 @@ def stack(report: str) -> tuple[str, ...]:
     if report.startswith("@@ task R") and "el1h_64_irq" in names[:-1]:
         pc, *callers = frames[names.index("el1h_64_irq") + 1 :]
         return (after(pc), *callers)
-    return without_machinery(frames)
+    # A call that never returns can be a function's last, and then seems to be in the next one.
+    return without_machinery([frame for frame in frames if "+0x0/" not in frame])
 
 
 def of_tasks(tasks: Sequence[tuple[str, tuple[str, ...]]], fault: Fault | None) -> Splat:

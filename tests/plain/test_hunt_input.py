@@ -49,7 +49,11 @@ class Console(unittest.TestCase):
             "warning:old": f"# WARNING: CPU: 0 PID: 1 at a.c:1 old+0x10/0x80\n{trace('old')}",
             "hang:unknown": "\n@@ silent\n",
         }.items():
-            self.assertEqual(names(text), [(name, None)])
+            self.assertEqual(names(text), [(f"{name}:unprovoked", None)])
+
+    def test_the_module_whose_allocation_failed_is_in_the_name(self):
+        text = f"{FAILING('aa')}WARNING: a.c:1\n{trace('a', 'b')} next+0x0/0x80\n"
+        self.assertEqual(names(text), [("warning:a<b<grow", "aa")])
 
     def test_a_broken_command_is_named_by_its_allocation(self):
         said = "refcount_repeat: error: the command no longer works. Reboot\n"
