@@ -9,7 +9,7 @@ from harness.host import ROOT
 from harness.kernel import kernels, targets
 
 from ..helpers.common import SETTINGS
-from ..helpers.ledger import BUSY, rank, suspects, verdict, with_old_bugs
+from ..helpers.ledger import BUSY, suspects, verdict, with_old_bugs
 
 # The guilty function. If its put is missing on every path it is on no stack, and the function
 # that took the reference has to do.
@@ -30,6 +30,8 @@ GUILTY = {
     "nbd_release": "nbd_release",
     "ovl_copy_up": "ovl_create_temp < ovl_(copy_up|do_copy_up)",
 }
+# Every PCI probe has this leak, which is the first of hunt/fixes.
+MAINLINES = "of_irq_parse_and_map_pci"
 
 
 class DriverBugs(unittest.TestCase):
@@ -50,7 +52,8 @@ class DriverBugs(unittest.TestCase):
         for name, each in found.items():
             with self.subTest(name):
                 self.assertEqual(each["problems"], [])
-                self.assertEqual(rank(GUILTY[name], each), 1, suspects(each))
+                stacks = [stack for stack in suspects(each) if MAINLINES not in stack]
+                self.assertRegex("".join(stacks[:1]), GUILTY[name])
 
     def test_each_is_in_the_first_stack(self):
         self.check("")

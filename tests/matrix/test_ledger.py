@@ -26,7 +26,7 @@ from ..helpers.suites import KUNIT, check_ktap
 # Of the kernel's own selftests, each a single file.
 SELFTESTS = (
     *("proc/fd-002-posix-eq", "proc/thread-self", "proc/setns-dcache", "proc/proc-loadavg-001"),
-    *("proc/proc-fsconfig-hidepid", "tmpfs/bug-link-o-tmpfile", "net/reuseaddr_conflict"),
+    *("proc/proc-fsconfig-hidepid", "tmpfs/bug-link-o-tmpfile", "net/af_unix/unix_connect"),
     *("pidfd/pidfd_open_test", "clone3/clone3_clear_sighand", "mount/nosymfollow-test"),
 )
 
@@ -52,13 +52,26 @@ class Ledger(unittest.TestCase):
                 self.assertRegex(log.step("report"), "(?s) end seen=1 .*refcount_t: underflow")
                 self.assertRegex(demo.blame(kernel, log.where), "^#1 .*\n.*careless_ioctl")
 
+    def test_kconfig_offers_it_only_where_stacks_are_sound(self):
+        wanted = "DEBUG_KERNEL MMU DEBUG_REFCOUNT_LEDGER"
+        for arch, more, offered in (
+            *(("arm", "", True), ("riscv", "", True), ("x86_64", "", True)),
+            *(("x86_64", "X86_FRED", False), ("powerpc", "", False), ("m68k", "", False)),
+        ):
+            with self.subTest(arch), host.scratch(DEMO.settings.cache, "kconfig") as out:
+                lines = (f"CONFIG_{name}=y\n" for name in f"{wanted} {more}".split())
+                (out / "wanted").write_text("".join(lines))
+                options = f"O={out}", f"ARCH={arch}", f"KCONFIG_ALLCONFIG={out}/wanted"
+                host.run("make", *options, "allnoconfig", cwd=DEMO.src)
+                self.assertEqual("REFCOUNT_LEDGER=y" in (out / ".config").read_text(), offered)
+
     def test_three_bugs_are_solved_on_x86(self):
         check_solves(self, X86_ALONE, "LL/SC", THREE)
 
     def test_the_kernels_selftests_have_no_finding(self):
         folder = DEMO.src / "tools/testing/selftests"
         with host.scratch(DEMO.settings.cache, "selftests") as work:
-            programs = [work / name.partition("/")[2] for name in SELFTESTS]
+            programs = [work / name.rpartition("/")[2] for name in SELFTESTS]
             for name, path in zip(SELFTESTS, programs, strict=True):
                 flags = "-static", "-w", "-D_GNU_SOURCE=", "-I."
                 host.run(f"{DEMO.cross}gcc", *flags, "-o", path, f"{name}.c", cwd=folder)

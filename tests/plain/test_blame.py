@@ -183,6 +183,12 @@ class Blame(unittest.TestCase):
             text = self.blame(run(1, REPORT, LIFE.format("failed", -1), *rows)[1:-1])
             self.assertRegex(text, rf"^#1  64-byte object made by maker\(\).*\n.* put  {guilty}\n")
 
+    def test_a_get_that_ran_once_does_not_explain_a_steady_rise(self):
+        head = "begin version=3 moved rounds=3 runs=36 waited=7 dropped=0 following=all"
+        rows = [f"+{n} get site={n} lives=0 sig=0 at get{n}+0x4/0x8" for n in (1, 36)]
+        text = self.blame(run(1, head, LIFE.format("moving", 37), *rows))
+        self.assertRegex(text, r"^#1 .*\n +\+36 get")
+
     def test_its_time_is_linear_in_the_findings(self):
         def seconds(count):
             head = "begin version=3 moved rounds=3 runs=36 waited=7 dropped=0 following=all"

@@ -51,7 +51,10 @@ PER_FILE = {
     "6.12/0013-lockref-Make-the-retry": ("CONST_STRUCT",),
     "6.12/0020-refcount-Add-an-option": ("CONST_STRUCT",),
     # checkpatch does not see that DEFINE_STATIC_KEY_FALSE() defines what is exported.
-    "Add-the-controls": ("EXPORT_SYMBOL",),
+    # The next patch documents the parameters, so that the bases can share this one.
+    "Add-the-controls": ("EXPORT_SYMBOL", "UNDOCUMENTED_SETUP"),
+    # printk_deferred() has no form with a level.
+    "aim-fail-nth": ("UNNECESSARY_KERN_LEVEL",),
     # Loops over a table, and expectations that print what they looked at.
     "Turn-a-stack": ("MACRO_ARG_REUSE",),
     "KUnit-tests-for-the-ledger": ("MACRO_ARG_REUSE",),
