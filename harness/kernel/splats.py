@@ -25,6 +25,7 @@ MARK = re.compile("|".join(f"(?P<{kind}>{mark})" for kind, mark in MARKS.items()
 MACHINERY = re.compile(
     r"_*(show_stack|dump_(stack|backtrace)|print_(report|address)|k?asan_|hwasan_|ubsan_|v?panic"
     r"|check_(memory_)?region|might_|switch_to|(io_|preempt_)?schedule|refcount_ledger|should_fail"
+    r"|wait_for_com|mutex_lock|msleep"
     r"|(k[vmzc]|kvm|kre|vm|vz|vre|devm_k[mv])alloc|kmem_cache_|kmemdup|kstrn?dup|kv?asprintf"
     r"|(prepare_)?alloc_(\w+_)?pages|get_(free|zeroed)_page|folio_alloc|devm_kstrdup|devres_alloc)"
 )
@@ -100,7 +101,7 @@ def of_tasks(tasks: Sequence[tuple[str, tuple[str, ...]]], fault: Fault | None) 
     hung = [t for t in tasks if t[0][0] != "S" or {*map(function, t[1])} & {*MUST_END}]
     if hung:
         task, frames = max(hung, key=lambda task: any("[" in frame for frame in task[1]))
-        verb = "keeps running" if task[0] == "R" else "waits for ever"
+        verb = "keeps running" if task[0] == "R" else "has waited for five minutes"
         return Splat("hang", f"{task[2:]} {verb} in the kernel", frames, fault)
     asleep = [task for task in tasks if "do_wait" not in map(function, task[1])]
     for task, frames in asleep[-1:]:
@@ -110,7 +111,7 @@ def of_tasks(tasks: Sequence[tuple[str, tuple[str, ...]]], fault: Fault | None) 
 
 def splats(text: str) -> Iterator[Splat]:
     # What the guest's own shutdown brings out cannot be put down to any allocation.
-    text = re.split(r"(?m)^@@ end$", text)[0]
+    text, *ending = re.split(r"(?m)@@ (end|stuck)$", text, maxsplit=1)
     marks, fault, opening, tasks = list(MARK.finditer(text)), None, "", []
     last = ""
     for mark, following in zip(marks, [*marks[1:], None], strict=False):
@@ -137,5 +138,5 @@ def splats(text: str) -> Iterator[Splat]:
             title = re.sub(r",? CPU#\d+: \S+$|CPU: \d+ PID: \d+ ", "", opening or line)
             yield Splat(last := kind, title, frames, fault)
             opening = ""
-    if "\n@@ stuck" in text:
+    if ending[:1] == ["stuck"]:
         yield of_tasks(tasks, fault)

@@ -70,7 +70,10 @@ class Console(unittest.TestCase):
             ("D", "netdev_run_todo", "hang"),
         ):
             text = f"@@ task S sh\n do_wait+0x4/0x8\n@@ task {state} ip\n {caller}+0x4/0x8\n"
-            self.assertEqual([splat.kind for splat in splats(f"{text}@@ stuck\n")], [kind])
+            # What then happens to the reboot is no second hang.
+            text += "@@ stuck\nINFO: task reboot:9 blocked for more than 120 seconds.\n"
+            self.assertEqual([splat.title.count("reboot") for splat in splats(text)], [0])
+            self.assertEqual([splat.kind for splat in splats(text)], [kind])
 
     def test_one_target_that_gives_a_driver_a_device_is_enough(self):
         said = "probe of 0:1 with driver my disk returned {} after 9 usecs\n@@ driver pci:my disk\n"
