@@ -148,6 +148,10 @@ def collect(kernel: Kernel, outcomes: Sequence[Outcome]) -> dict[str, Finding]:
         shell = shlex.join(["make", "shell", *words, f"ONLY={outcome.target}"])
         again = {"targets": [], "shell": shell, "repeat": repeat_line(outcome.command, "")}
         for name, finding in found:
+            # Outside a module, an allocation's innermost frames do not say whose error path it is.
+            cause = [frame for fault in finding["faults"] for frame in fault["frames"]]
+            if finding["what"] == "broken" and not any("[" in frame for frame in cause):
+                name = f"broken:{outcome.target}"
             bug = bugs.setdefault(name, finding | again)
             bug["targets"] = list(dict.fromkeys([*bug["targets"], outcome.target]))
     return bugs | probes.unprobed({outcome.target: outcome.drivers for outcome in outcomes})
