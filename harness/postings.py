@@ -80,8 +80,8 @@ def own_to(patch: Path, part: str) -> bool:
 
 def needs(patch: Path, other: Path) -> bool:
     """Does a patch build on one of another posting? A downstream one does on all of its half."""
-    needed: Iterable[str] = () if is_fix(patch) else POSTINGS.get(posting_of(patch), POSTINGS)
-    return half_of(patch) == half_of(other) and posting_of(other) in needed
+    needed = POSTINGS.get(posting_of(patch), POSTINGS)
+    return not is_fix(patch) and half_of(patch) == half_of(other) and posting_of(other) in needed
 
 
 def unit_of(patch: Path) -> tuple[str, str]:

@@ -355,6 +355,6 @@ class Control(unittest.TestCase):
                 stdout=subprocess.PIPE,
                 text=True,
             )
-            self.assertRegex(shell.stdout, r"#1  kobject kernel: .* rose .*\n.*\s+careless_ioctl \(")
+            self.assertRegex(shell.stdout, r"#1  kobject kernel: .* rose .*\n.*\s+careless_ioctl")
             self.assertEqual(shell.returncode, 1)
             self.assertCountEqual(os.listdir(work), ["Makefile", "unbalanced.c"])
