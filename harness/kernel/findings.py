@@ -16,7 +16,7 @@ from .targets import repeat_line
 Finding = dict[str, Any]  # as refcount_blame.py --json gives it
 # The table's word for each state of the ledger that proves something. docs/hunt.md explains them.
 WORDS = {
-    **dict.fromkeys(("piling", "moving", "stuck"), "leak"),
+    **dict.fromkeys(("piling", "moving", "stuck", "holding"), "leak"),
     **dict.fromkeys(("failed", "accessed", "falling"), "extra put"),
     "discarded": "freed early",
 }
