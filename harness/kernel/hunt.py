@@ -24,7 +24,6 @@ from .guest import Guest, Hung
 from .scripts import blame
 from .splats import splats
 from .targets import Target, choose, guest_for, lines_of, modules_of, reload, repeat_line
-from .targets import read_targets as read_targets
 
 MAX_BOOTS = 100  # for a target
 # The guest looks for hangs itself. If it cannot, it gets so many seconds without progress: of the

@@ -12,6 +12,7 @@ from harness.host import ROOT
 from harness.kernel import guest, hunt, kernels
 from harness.kernel.guest import Guest
 from harness.kernel.log import CRASH, SPLAT
+from harness.kernel.targets import read_targets
 
 from ..helpers.common import SETTINGS
 from ..helpers.ledger import relinked, suspects, verdict
@@ -190,7 +191,7 @@ class Findings(unittest.TestCase):
         mended = [(target, int(fix)) for _, target, fix in known if fix != "-"]
         self.assertEqual({fix for _, fix in mended}, {int(path.name[:4]) for path in FIXES})
         names = {target for target, fix in mended if SETTINGS.long or fix not in NEED_NO_FAILURE}
-        targets = [t for t in hunt.read_targets(ROOT / "hunt/targets") if t.name in names]
+        targets = [t for t in read_targets(ROOT / "hunt/targets") if t.name in names]
         self.assertEqual({target.name for target in targets}, names)
         with NO_UNITTEST:
             outcomes = hunt.hunt_all(fixed(), targets, hunt.modules_of(fixed()))

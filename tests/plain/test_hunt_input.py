@@ -8,6 +8,7 @@ from harness import host, settings
 from harness.host import ROOT
 from harness.kernel import demo, extras, guest, hunt, kernels, module, probes
 from harness.kernel.splats import splats
+from harness.kernel.targets import read_targets
 
 from ..helpers.trees import Sandboxed
 
@@ -88,7 +89,7 @@ class Console(unittest.TestCase):
 class Targets(Sandboxed):
     def read(self, data):
         (self.tmp / "targets").write_bytes(data)
-        return hunt.read_targets(self.tmp / "targets")
+        return read_targets(self.tmp / "targets")
 
     def test_ours_are_the_same_however_they_are_saved(self):
         data = (ROOT / "hunt/targets").read_bytes()
@@ -116,7 +117,7 @@ class Targets(Sandboxed):
 
     def test_known_adds_to_ours_which_name_a_target_and_a_fix(self):
         ours = [line.split() for _, line in hunt.lines_of(ROOT / "hunt/known")]
-        targets = {target.name for target in hunt.read_targets(ROOT / "hunt/targets")}
+        targets = {target.name for target in read_targets(ROOT / "hunt/targets")}
         for _, target, fix in ours:
             self.assertIn(target, targets)
             self.assertTrue(fix == "-" or any(ROOT.glob(f"hunt/fixes/{int(fix):04}-*")), fix)
