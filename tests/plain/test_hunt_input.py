@@ -1,15 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
 """What the hunt reads: a user's targets and set-up, and a guest's console."""
 
+import runpy
 import unittest
 from dataclasses import replace
 
 from harness import host, settings
 from harness.host import ROOT
-from harness.kernel import demo, extras, guest, hunt, kernels, module, probes
+from harness.kernel import demo, extras, findings, guest, hunt, kernels, module, probes
 from harness.kernel.splats import splats
 from harness.kernel.targets import read_targets
 
+from ..helpers.common import DEMO
 from ..helpers.trees import Sandboxed
 
 FAILING = (
@@ -75,6 +77,12 @@ class Console(unittest.TestCase):
             text += "@@ stuck\nINFO: task reboot:9 blocked for more than 120 seconds.\n"
             self.assertEqual([splat.title.count("reboot") for splat in splats(text)], [0])
             self.assertEqual([splat.kind for splat in splats(text)], [kind])
+
+    def test_what_the_ledger_proves_has_a_word_that_the_manual_explains(self):
+        proofs = runpy.run_path(str(DEMO.src / "scripts/refcount_blame.py"))["PROOFS"]
+        self.assertEqual(findings.WORDS.keys(), proofs.keys())
+        for word in findings.WORDS.values():
+            self.assertIn(f"\n| {word} | ", (ROOT / "docs/hunt.md").read_text())
 
     def test_one_target_that_gives_a_driver_a_device_is_enough(self):
         said = "probe of 0:1 with driver my disk returned {} after 9 usecs\n@@ driver pci:my disk\n"
