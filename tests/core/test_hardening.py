@@ -11,10 +11,9 @@ from harness.kernel.build import Kernel, build, module_sources, modules
 from harness.kernel.guest import Guest
 
 from ..helpers.common import SETTINGS, on_both_paths, show
-from ..helpers.kernels import COMMON, core_with_kunit
+from ..helpers.kernels import COMMON, HARDENED, core_with_kunit
 from ..helpers.suites import KUNIT, SUITES, check_ktap
 
-SERIES = Kernel(SETTINGS, "corruption", (*kernels.TESTED, "matrix/corruption"))
 DIED = -1  # see guest/modules/edges/edges.c
 EDGE = re.compile(r"(?s)edges: (\w+) from (\S+), try (\d)\n(.*?)edges: returns (\S+), leaves (\S+)")
 OOPS = r"(?s)use-after-free\.\n.*kernel BUG at \S+\.c:\d+!\n.*Internal error: Oops - BUG"
@@ -30,7 +29,15 @@ def is_fatal(trigger):
 
 
 def core():
-    return replace(core_with_kunit()[0], name="core-corruption", fragments=("matrix/corruption",))
+    kernel = core_with_kunit()[0]
+    own = replace(kernel, name="core-corruption", fragments=("matrix/corruption",))
+    return own if hardened() else kernel
+
+
+def series():
+    """Where the option means nothing to refcount_t, it is not worth two kernels of its own."""
+    own = Kernel(SETTINGS, "corruption", (*kernels.TESTED, "matrix/corruption"))
+    return own if hardened() else HARDENED
 
 
 def edges_modules(kernel):
@@ -120,7 +127,7 @@ class Core(Checks, unittest.TestCase):
 
 
 class Series(Checks, unittest.TestCase):
-    kernel = staticmethod(lambda: SERIES)
+    kernel = staticmethod(series)
 
     @on_both_paths
     def test_each_event_is_counted_and_the_panic_option_still_panics(self, path):
@@ -132,7 +139,7 @@ class Series(Checks, unittest.TestCase):
             cd /sys/kernel/refcount; step counts grep . sub_uaf already_saturated
             step last fire {judge.EXTRA_PUT}
         """
-        log = Guest(SERIES, path, "panic", script).run()
+        log = Guest(series(), path, "panic", script).run()
         for step in ("put1", "put2", "put3", "echo"):
             self.assertEqual(bool(re.search(OOPS, log.result(step)[1])), hardened(), step)
         self.assertRegex(log.step("counts"), r"(?s)sub_uaf:3\n.*already_saturated:1\n")

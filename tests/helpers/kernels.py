@@ -45,7 +45,7 @@ def matrix(settings, name, tools, fragments, own):
 
 NO_LL_SC = ("lse-only", "atomic64")
 LSE_ONLY = matrix(SETTINGS, "lse-only", CLANG_22, (*TESTED, *NO_LL_SC), ("kcsan", "64k", "kvm-efi"))
-HARDENED = matrix(SETTINGS, "hardened", CLANG_19, TESTED, ["clang-hardened"])
+HARDENED = matrix(SETTINGS, "hardened", CLANG_19, TESTED, ["clang-hardened", "corruption"])
 X86 = matrix(SETTINGS, "x86", X86_GCC, ("guest", "lean", "suites"), ["x86"])
 # These have PART=ledger and nothing else.
 ALONE = replace(matrix(SETTINGS, "alone", GCC, SMALL, ["alone"]), tree="ledger")
@@ -114,9 +114,9 @@ def building_ahead():
 
     A test's own build() waits for this one, and so reports what went wrong in it.
     """
-    order = (DEMO, OFF, X86, ALONE, X86_ALONE, LSE_ONLY, NO_BUG, MAINLINE, SERIES, checked())
+    order = (DEMO, HARDENED, ALONE, X86_ALONE, checked(), LSE_ONLY, NO_BUG, MAINLINE, SERIES, X86)
     with multiprocessing.get_context("fork").Pool(1, step_aside) as builder:
-        for kernel in (*order, LONG_TERM["6.12"], LONG_TERM["6.18"], HARDENED):
+        for kernel in (*order, LONG_TERM["6.12"], LONG_TERM["6.18"], OFF):
             kernel.configure()
             builder.apply_async(compile_kernel, (kernel, kernel.src))
         yield

@@ -16,7 +16,7 @@ from harness.postings import posting_of
 from harness.table import table
 
 from ..helpers.common import DEMO, SETTINGS, show, traps
-from ..helpers.kernels import HOOKED, at_commit
+from ..helpers.kernels import HOOKED, X86, at_commit
 
 
 class OptionsOff(unittest.TestCase):
@@ -60,10 +60,6 @@ class Reconfigured(unittest.TestCase):
 
 
 class CountsOnX86(unittest.TestCase):
-    """The kernel has only the fixes and the generic operations, which so prove to stand alone."""
-
-    KERNEL = Kernel(SETTINGS, "x86-tuning", ("guest", "lean", "matrix/x86"), X86_GCC, "tuning")
-
     def counts(self, name, commit):
         """Link the benchmark with one version of lockref.c and of the refcount_t operations."""
         lockref = re.sub(r"(?m)^(EXPORT_SYMBOL|late_initcall).*", "", show(commit, "lib/lockref.c"))
@@ -77,10 +73,9 @@ class CountsOnX86(unittest.TestCase):
         }
         files["own/linux/refcount.h"] = show(commit, "include/linux/refcount.h")
         files = module_sources("bench") | {file: text.encode() for file, text in files.items()}
-        built = modules(build(self.KERNEL), name, files)
-        counts = measure.counts(
-            measure.counted(self.KERNEL, "LL/SC", "ops", "step ops insmod both.ko", *built)
-        )
+        built = modules(build(X86), name, files)
+        text = measure.counted(X86, "LL/SC", "ops", "step ops insmod both.ko", *built)
+        counts = measure.counts(text)
         return {"{1} ({2})".format(*key): n for key, n in counts.items() if key[0] == "kernel"}
 
     def test_no_operation_is_longer(self):
