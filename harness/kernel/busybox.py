@@ -1,12 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """A static busybox for the guest."""
 
+import threading
 from pathlib import Path
 
 from .. import host
 from ..host import Error, run, say, scratch
 from .apt import Apt
 from .build import Kernel
+
+# Guests start in several threads at once.
+GETTING = threading.Lock()
 
 
 def from_binary_package(kernel: Kernel, work: Path) -> Path:
@@ -35,13 +39,14 @@ def busybox(kernel: Kernel) -> Path:
     if kernel.settings.busybox and kernel.arch == "arm64":
         return kernel.settings.busybox
     path = kernel.settings.cache / f"busybox-{kernel.arch}"
-    if path.exists():
-        return path
-    say(f"getting busybox for {kernel.arch}")
-    for get in (from_binary_package, from_source_package):
-        with scratch(kernel.settings.cache, "busybox") as work:
-            try:
-                return get(kernel, work).rename(path)
-            except Error as error:
-                say(str(error))
+    with GETTING:
+        if path.exists():
+            return path
+        say(f"getting busybox for {kernel.arch}")
+        for get in (from_binary_package, from_source_package):
+            with scratch(kernel.settings.cache, "busybox") as work:
+                try:
+                    return get(kernel, work).rename(path)
+                except Error as error:
+                    say(str(error))
     raise Error(f"missing: a static busybox for {kernel.arch}; name one with BUSYBOX=")

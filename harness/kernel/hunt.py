@@ -127,8 +127,7 @@ def hunt(kernel: Kernel, target: Target, modules: Sequence[Path]) -> Outcome:
 
 
 def hunt_all(kernel: Kernel, targets: Sequence[Target], modules: Sequence[Path]) -> list[Outcome]:
-    # The threads share these.
-    busybox(kernel)
+    # The threads share this.
     extras.archive(kernel)
     # If this is interrupted, map() cancels the targets that have not begun.
     with ThreadPoolExecutor(kernel.settings.jobs) as pool:

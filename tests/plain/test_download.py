@@ -8,11 +8,14 @@ import io
 import os
 import re
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 from harness import host
 from harness.host import Error
-from harness.kernel import apt, download
+from harness.kernel import apt, busybox, download
+from harness.kernel.build import Kernel
 from harness.series import stable
 
 from ..helpers.trees import Sandboxed
@@ -97,6 +100,20 @@ class Download(Sandboxed):
         with mock.patch.dict(FILES, clear=True), contextlib.redirect_stdout(io.StringIO()) as out:
             self.assertRaises(Error, stable.main, self.settings)
         self.assertRegex(out.getvalue(), r"7.3.4 +\| ok .*\n.*7.3.20 +\| FAIL: 1.patch does not")
+
+
+class Busybox(Sandboxed):
+    def test_guests_that_start_together_get_it_once(self):
+        def slowly(_, work):
+            time.sleep(0.2)
+            (work / "busybox").write_text("whole")
+            return work / "busybox"
+
+        get = self.enter(mock.patch.object(busybox, "from_binary_package", side_effect=slowly))
+        with ThreadPoolExecutor(2) as pool:
+            found = pool.map(busybox.busybox, [Kernel(self.settings, "any", ())] * 2)
+        self.assertEqual([path.read_text() for path in found], ["whole"] * 2)
+        self.assertEqual(get.call_count, 1)
 
 
 class Keys(Sandboxed):
