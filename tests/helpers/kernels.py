@@ -46,7 +46,7 @@ def matrix(settings, name, tools, fragments, own):
 NO_LL_SC = ("lse-only", "atomic64")
 LSE_ONLY = matrix(SETTINGS, "lse-only", CLANG_22, (*TESTED, *NO_LL_SC), ("kcsan", "64k", "kvm-efi"))
 HARDENED = matrix(SETTINGS, "hardened", CLANG_19, TESTED, ["clang-hardened", "corruption"])
-X86 = matrix(SETTINGS, "x86", X86_GCC, ("guest", "lean", "suites"), ["x86"])
+X86 = matrix(SETTINGS, "x86", X86_GCC, ("guest", "lean", "suites"), ["x86", "events"])
 # These have PART=ledger and nothing else.
 ALONE = replace(matrix(SETTINGS, "alone", GCC, SMALL, ["alone"]), tree="ledger")
 X86_ALONE = replace(
