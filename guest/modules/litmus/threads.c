@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The threads of the litmus tests. They are compiled and never run:
- * tests/full/litmus.py gives their instructions to herd7.
+ * tests/helpers/litmus.py gives their instructions to herd7.
  */
 #include <linux/mutex.h>
 #include <linux/refcount.h>
