@@ -160,7 +160,7 @@ class SlowApply(UsersTree):
         self.assert_refused(self.commit_all(tree), "conflicts with")
 
 
-class OtherTools(UsersTree):
+class SlowOtherTools(UsersTree):
     @on_every_base
     def test_quilt_and_patch_without_fuzz(self):
         host.need("quilt", "patch")

@@ -155,16 +155,16 @@ class Series(Checked):
                 ours |= set(re.findall(r"(?m)^\+(.*)", diff))
             self.assertIn("\trefcount_warn(e, e->type);", ours)
 
+
+class SlowSeries(Checked):
+    def test_checkpatch(self):
+        self.assert_clean(checkpatch_jobs())
+
     @on_every_base
     def test_mainlines_switch_is_left_alone(self):
         theirs = show(source.mainline(self.settings), "lib/refcount.c")
         switch = re.search(r"(?s)\n\tswitch \(t\) \{.*?\n\t}\n}\n", theirs)[0]
         self.assertIn(switch, show(source.patched(self.settings), "lib/refcount.c"))
-
-
-class SlowSeries(Checked):
-    def test_checkpatch(self):
-        self.assert_clean(checkpatch_jobs())
 
     def test_each_cover_letter_goes_to_the_maintainers_of_all_that_it_patches(self):
         tree, patches = source.tree(on_base(bases()[0]), "patched"), source.patches(FOLDERS[0])
