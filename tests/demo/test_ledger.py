@@ -177,6 +177,27 @@ class Rounds(unittest.TestCase):
         for verdict in found.values():
             self.assertEqual((verdict["problems"], suspects(verdict)), ([], []), verdict["log"])
 
+    def test_a_count_that_was_cleared_is_not_accused_when_another_holder_comes(self):
+        # The command's loans end just before the first read, and others begin just after it.
+        loan, rounds = PLANT.format("loan"), "/sys/kernel/debug/refcount/rounds"
+        setup = f"""
+            {SETUP}; echo all > {LEDGER}
+            around() {{
+                case "$*" in *{rounds}) [ -e /read ] || sleep 5;; *) command "$@"; return;; esac
+                command "$@"; result=$?
+                [ -e /read ] || for n in $(seq 6); do {loan}; done
+                touch /read; return $result
+            }}
+            hooked() (
+                cat() {{ around cat "$@"; }}; grep() {{ around grep "$@"; }}
+                . /refcount_repeat.sh
+            )
+        """
+        cases = {"judged": f"hooked --runs 2 --wait 0.2 sh -c '{loan}'", "later": f"cat {rounds}"}
+        found = verdicts("cleared", setup, cases, module("planted"), smp=1, accel=IDLE_SKIPPED)
+        self.assertEqual(rank("planted_loan", found["later"]), 1, found["later"]["log"])
+        self.assertEqual((found["judged"]["problems"], suspects(found["judged"])), ([], []))
+
     def test_a_command_that_fails_is_never_clean_and_nor_is_a_second_run(self):
         leak = PLANT.format("old_kobject")
         cases = {

@@ -189,6 +189,20 @@ class Blame(unittest.TestCase):
         text = self.blame(run(1, head, LIFE.format("moving", 37), *rows))
         self.assertRegex(text, r"^#1 .*\n +\+36 get")
 
+    def test_hooks_are_blamed_only_for_a_move_that_the_counter_has_and_the_totals_lack(self):
+        head = "begin version=3 moved rounds=3 runs=36 waited=7 dropped=0 following=all"
+        life = "life 01 moving count={:+} missed={:+} grown={:+} bytes=64 partial=0"
+        for sign in (1, -1):
+            for count, missed, status, text in (
+                (0, 36, 2, "^No verdict: operations that have no hook"),
+                (-5, 0, 0, "^No suspect.*\nNote: not judged"),
+                (5, 0, 0, "^No suspect.*\nNote: not judged"),
+                (30, 0, 1, "^#1 .*its count (rose|fell)"),
+            ):
+                row = f"{count * sign:+} get site=1 lives=0 sig=0 at taker+0x4/0x8"
+                lines = run(1, head, life.format(count * sign, missed * sign, 36 * sign), row)
+                self.assertRegex(self.blame(lines, "--check", status=status), text)
+
     def test_its_time_is_linear_in_the_findings(self):
         def seconds(count):
             head = "begin version=3 moved rounds=3 runs=36 waited=7 dropped=0 following=all"
