@@ -56,13 +56,16 @@ class Counts(unittest.TestCase):
         race = window.second_frees(SERIES)
         self.assertEqual(limits.missed({**counted(), "second_frees": race}), [])
 
-    def test_the_core_without_the_option_is_no_longer_than_mainline(self):
+    def test_the_core_without_the_option_is_the_plain_c_that_keeps_those_limits(self):
         off = prepare(replace(MAINLINE, name=f"{MAINLINE.name}-coreoff", tree="core"))
+        self.assertFalse(off.fast)
+        theirs = counted()["instructions"]["cc"]
         for path in CPUS:
-            theirs, ours = (operations(MAINLINE, path, k) for k in (build(MAINLINE), off))
-            self.assertGreater(len(ours), 50)
-            longer = {op for (impl, op, shape), n in ours.items() if n > theirs[impl, op, shape]}
-            self.assertLessEqual(longer, set(limits.UNCHECKED_IN_MAINLINE))
+            found = operations(build(SERIES), path, off).items()
+            ours = {(op, shape): n for (impl, op, shape), n in found if impl == "kernel"}
+            self.assertGreater(len(ours), 30)
+            plain = {(op, shape): theirs[shape][op]["plain C"][path] for op, shape in ours}
+            self.assertEqual(ours, plain)
 
     @on_both_paths
     def test_counts_repeat(self, path):
