@@ -87,13 +87,10 @@ class Counts(unittest.TestCase):
                     compared += 1
         self.assertGreater(compared, 70)
 
-    # As in make bench, since its four guests take minutes each.
-    if SETTINGS.long:
-
-        def test_lkdtms_timing_trigger(self):
-            timing = measure.lkdtm_timing(SETTINGS, SETTINGS.compiler, ("mainline", "series"))
-            self.assertGreater(timing["series"]["LSE"], 1000)
-            self.assertEqual(limits.missed({**counted(), "lkdtm_timings": {"cc": timing}}), [])
+    def test_lkdtms_timing_trigger(self):
+        timing = {"cc": measure.lkdtm_timing(SETTINGS, SETTINGS.compiler, ("mainline", "series"))}
+        self.assertGreater(timing["cc"]["series"]["LSE"], 1000)
+        self.assertEqual(limits.missed({**counted(), "lkdtm_timings": timing}), [])
 
     def test_a_saturated_counter_next_to_mainline(self):
         mainline = saturated_cost(MAINLINE, False)
