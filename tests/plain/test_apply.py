@@ -25,13 +25,6 @@ class Apply(UsersTree):
         for name in ("include/asm/refcount.h", "kernel/traps.c"):
             self.assertIn(b"arm64_refcount_trap", (tree / "arch/arm64" / name).read_bytes())
 
-    def test_a_release_that_is_too_old(self):
-        self.settings = on_base("6.12")
-        tree = self.unpack()
-        (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 107\n")
-        (tree / "arch/arm64/kernel/debug-monitors.c").write_text("older\n")
-        self.assert_refused(tree, "6.12.107 is too old for this series, which needs 6.12.116")
-
     def test_a_tarball_inside_another_repository(self):
         tree = self.unpack()
         outer = contents(self.commit_all(self.tmp) / ".git")
@@ -116,6 +109,13 @@ class SlowApply(UsersTree):
         self.assertFalse((tree / "Documentation").exists())
         git(tree, "sparse-checkout", "disable")
         self.assert_patched(tree)
+
+    def test_a_release_that_is_too_old(self):
+        self.settings = on_base("6.12")
+        tree = self.unpack()
+        (tree / "Makefile").write_text("VERSION = 6\nPATCHLEVEL = 12\nSUBLEVEL = 107\n")
+        (tree / "arch/arm64/kernel/debug-monitors.c").write_text("older\n")
+        self.assert_refused(tree, "6.12.107 is too old for this series, which needs 6.12.116")
 
     def test_a_version_without_a_series(self):
         self.settings = on_base("7.3")

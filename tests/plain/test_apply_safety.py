@@ -48,7 +48,7 @@ runpy.run_module("harness", run_name="__main__")
 CHECKING_OUT = "read-tree -m -u"
 
 
-class WithOlder(UsersTree):
+class SlowLife(UsersTree):
     def older_release(self):
         """Make a series that differs from today's in one line and in its number."""
         folder = shutil.copytree(ROOT / "patches", self.tmp / "older/patches", dirs_exist_ok=True)
@@ -58,8 +58,6 @@ class WithOlder(UsersTree):
             patch.write_bytes(text.replace(b"unsigned int first, more;", b"int first, more;"))
         return folder
 
-
-class Life(WithOlder):
     def test_a_tree_with_an_older_release_is_pointed_to_the_changelog(self):
         tree = self.unpack()
         self.assert_applies(tree, f"PATCHES={self.older_release()}")
@@ -82,8 +80,6 @@ class Life(WithOlder):
         self.assert_applies(tree, target="unapply")
         self.assertTrue((tree / "MAINTAINERS").read_bytes().endswith(b"mine\n"))
 
-
-class SlowLife(WithOlder):
     def test_apply_status_upgrade_and_unapply(self):
         older, release = f"PATCHES={self.older_release()}", release_of(self.patches)
         for checkout in (False, True):
