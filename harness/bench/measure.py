@@ -93,11 +93,13 @@ def lkdtm_timing(
     settings: Settings, tools: Compiler, columns: Sequence[str] = ("atomic_t", "mainline", "series")
 ) -> dict[str, Any]:
     """Return the instructions, in millions, of LKDTM's two timing triggers."""
+    # Two threads must not check out one tree.
+    built = {side: build(kernels.bench(settings, tools, side)) for side in ("mainline", "series")}
 
     def one(job: tuple[str, str]) -> int:
         column, path = job
         trigger = "ATOMIC_TIMING" if column == "atomic_t" else "REFCOUNT_TIMING"
-        kernel = kernels.bench(settings, tools, "series" if column == "series" else "mainline")
+        kernel = built["series" if column == "series" else "mainline"]
         text = counted(kernel, path, trigger, TIMING.format(trigger))
         if "timing: done" not in text:
             raise Error(f"{trigger} did not finish in step:\n{text}")
