@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import signal
 from dataclasses import replace
 
 from harness import host
@@ -118,6 +119,17 @@ def check_clean(case, name, setup, commands, *files, **options):
                 case.assertEqual((result["problems"], suspects(result)), ([], []), result["log"])
 
 
+def run_to_panic(guest):
+    """With PREEMPT_RT a panic can stop the console's thread in mid-line. The kernel prints the rest
+    only if it then halts, so the guest must not reboot."""
+
+    def stop(qemu):
+        if re.search(rb"end Kernel panic .*\]---", guest.log_path.read_bytes()):
+            os.kill(qemu, signal.SIGTERM)
+
+    return replace(guest, append=f"{guest.append} panic=0").run(stop)
+
+
 def check_solves(case, kernel, path, bugs):
     """Repeat each bug. An early free can end in a warning or a crash before that is done."""
     buggy = with_old_bugs(kernel)
@@ -129,7 +141,7 @@ def check_solves(case, kernel, path, bugs):
         """
         append = f"old_bug={bug} panic_on_warn=1 oops=panic"
         append += " refcount_ledger=alloc_pid" * (bug in FOR_KASAN)
-        log = Guest(buggy, path, f"bug-{bug}", script, files, append, timeout=200).run()
+        log = run_to_panic(Guest(buggy, path, f"bug-{bug}", script, files, append, timeout=200))
         judge.check_implementation(log, path, kernel.fast)
         found = verdict(kernel, log.where)
         if bug == "inotify":
